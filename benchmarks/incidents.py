@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.timing import print_table
 from streamrrcf import StreamRRCF
+from streamrrcf.core.results import INCIDENT_KINDS
 from streamrrcf.incidents.log import create_log
 from streamrrcf.incidents.silence import update_silence
 from streamrrcf.incidents.tracker import update_runs
 from streamrrcf.jit.decorators import kernel
 from streamrrcf.pipeline.clock import create_clock
-from streamrrcf.results import INCIDENT_KINDS
 
 TRAINING_LENGTH = 3000
 

@@ -12,6 +12,7 @@ Examples
 
 # Names are imported on first use, so that a program loads only what it needs.
 lazy from streamrrcf import plot, spectral, thresholds
+lazy from streamrrcf.core.results import Contribution, Incident, Result, Results, incidents_to_frame
 lazy from streamrrcf.detectors.filters import KSigmaFilter, QuantileFilter
 lazy from streamrrcf.detectors.forest import RobustRandomCutForest
 lazy from streamrrcf.detectors.stream import StreamRRCF
@@ -22,7 +23,6 @@ lazy from streamrrcf.isolation.detector import IsolationForest
 lazy from streamrrcf.loading import load
 lazy from streamrrcf.offline import TimeSeriesDetector
 lazy from streamrrcf.persistence.state_reader import StateError
-lazy from streamrrcf.results import Contribution, Incident, Result, Results, incidents_to_frame
 lazy from streamrrcf.spectral import SRCNN, SpectralResidual
 
 __version__ = "0.2.0"

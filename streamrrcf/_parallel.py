@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from streamrrcf._validation import check_integer
+from streamrrcf.core.validation import check_integer
 
 MAX_JOBS = 1024
 

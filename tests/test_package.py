@@ -19,9 +19,10 @@ from tests.markdown_blocks import ROOT
 PACKAGE = ROOT / "streamrrcf"
 # Lowest first. A package imports only from lower layers, so the stages cannot import each other.
 LAYERS = (
-    "_typing _validation _optional learning_action",
-    "_parallel jit results metrics persistence",
-    "inputs",
+    "_typing _optional",
+    "jit persistence",
+    "core",
+    "_parallel metrics samples",
     "features forest thresholds incidents",
     "pipeline",
     "detectors",

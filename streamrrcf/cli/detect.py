@@ -31,7 +31,7 @@ from streamrrcf.cli.input_file import (
 from streamrrcf.cli.input_options import add_input_options, get_input_options
 from streamrrcf.cli.plot_options import add_plot_option, check_parent_directory, prepare_figure
 from streamrrcf.cli.scorers import FleetScorer, Scorer
-from streamrrcf.inputs.timestamps import Times
+from streamrrcf.core.times import Times
 from streamrrcf.io.batches import reverse_on_disk
 from streamrrcf.io.file_reader import SensorFile
 from streamrrcf.io.intervals import Intervals

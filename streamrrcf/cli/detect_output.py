@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamrrcf.cli.scorers import Explanations, Scorer
+from streamrrcf.core.results import Incident, Result, Results
 from streamrrcf.io.batches import Batch
 from streamrrcf.io.csv_writer import format_csv_header, format_csv_rows
-from streamrrcf.results import Incident, Result, Results
 
 type ScoredBatch = tuple[Batch, Results, Explanations]
 

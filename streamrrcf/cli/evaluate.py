@@ -23,15 +23,15 @@ from streamrrcf.cli.input_file import (
 )
 from streamrrcf.cli.input_options import add_input_options, get_input_options
 from streamrrcf.cli.plot_options import add_plot_option, prepare_figure
+from streamrrcf.core.times import Times
 from streamrrcf.evaluation import Evaluation, evaluate
 from streamrrcf.evaluation.labels import interpolate_missing
-from streamrrcf.inputs.column_roles import LABEL_NAME
-from streamrrcf.inputs.timestamps import Times
 from streamrrcf.io.arrays import parse_numbers
 from streamrrcf.io.batches import Batch, concatenate_batches
 from streamrrcf.io.file_reader import SensorFile
 from streamrrcf.io.options import match_name
 from streamrrcf.pipeline.config import DetectorConfig
+from streamrrcf.samples.column_roles import LABEL_NAME
 lazy from streamrrcf.cli.run_recorder import RunRecorder
 
 logger = logging.getLogger(__name__)

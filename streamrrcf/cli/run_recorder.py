@@ -8,13 +8,13 @@ import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray
 from streamrrcf.cli.plot_options import save_figure
-from streamrrcf.inputs.timestamps import NAIVE_TIME, NUMERIC_TIME, Times, restore_time
+from streamrrcf.core.results import Incident, Results
+from streamrrcf.core.times import NAIVE_TIME, NUMERIC_TIME, Times, restore_time
 from streamrrcf.plot.incidents import MAX_CONTEXT_ROWS, draw_detail, draw_overview
 from streamrrcf.plot.inputs import Table
 from streamrrcf.plot.panels import ScoreSeries
 from streamrrcf.plot.recording import Recording
 from streamrrcf.plot.time_column import TimeColumn
-from streamrrcf.results import Incident, Results
 
 MAX_BUCKET_COUNT = 4096  # several per pixel
 MAX_TRACKED_CHANNELS = 16  # with more, nearly every row would be an extremum of some channel

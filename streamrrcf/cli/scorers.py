@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import BoolArray, IntArray
+from streamrrcf.core.results import Explanation, Incident, Results
+from streamrrcf.core.times import Times
 from streamrrcf.detectors.stream import StreamRRCF
-from streamrrcf.inputs.channels import MAX_CHANNELS
-from streamrrcf.inputs.timestamps import Times
 from streamrrcf.io.batches import Batch
 from streamrrcf.io.options import format_names, match_name
 from streamrrcf.loading import load
-from streamrrcf.results import Explanation, Incident, Results
+from streamrrcf.samples.channels import MAX_CHANNELS
 lazy from streamrrcf.fleet.fleet import MEMORY_BUDGET, Fleet
 
 logger = logging.getLogger(__name__)

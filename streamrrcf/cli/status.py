@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from streamrrcf.cli.console import escape_control_characters
+from streamrrcf.core.times import MIN_UNIX_TIME
 from streamrrcf.fleet.device_status import DeviceStatus
 from streamrrcf.gateway.control import Request, send_request
-from streamrrcf.inputs.timestamps import MIN_UNIX_TIME
 
 _HEADER = "key", "samples", "last time", "ready", "open incidents"
 

@@ -12,11 +12,11 @@ import threading
 import time
 from pathlib import Path
 
-from streamrrcf._validation import check_integer, check_number
 from streamrrcf.cli.broker_options import add_broker_options, read_login
 from streamrrcf.cli.config_file import read_config_file
 from streamrrcf.cli.detector_options import add_detector_options, get_detector_params
 from streamrrcf.cli.input_options import add_input_options, get_input_options
+from streamrrcf.core.validation import check_integer, check_number
 from streamrrcf.fleet.fleet import MAX_DEVICE_CHANNELS, MEMORY_BUDGET
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway.checkpointer import CHECKPOINT_INTERVAL_SECONDS, Checkpointer
@@ -34,10 +34,10 @@ from streamrrcf.gateway.silence import SilenceMonitor
 from streamrrcf.gateway.state import GatewayState
 from streamrrcf.gateway.stdin_source import StreamSource
 from streamrrcf.gateway.stdout_sink import StreamSink
-from streamrrcf.inputs.channels import MAX_KEYS
 from streamrrcf.io.intervals import read_intervals
 from streamrrcf.io.messages import MessageParser
 from streamrrcf.io.stream_parser import StreamParser
+from streamrrcf.samples.channels import MAX_KEYS
 lazy from streamrrcf.gateway.metrics import GatewayCollector, serve_metrics
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from river import base
 lazy from river.anomaly import HalfSpaceTrees
 
 from streamrrcf._typing import StructArray
-from streamrrcf._validation import (
+from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.validation import (
     MAX_SAMPLES,
     check_bool,
     check_detector,
@@ -21,7 +22,6 @@ from streamrrcf._validation import (
 from streamrrcf.detectors import delegation
 from streamrrcf.detectors.parameters import ReadOnlyParameter
 from streamrrcf.jit.decorators import kernel
-from streamrrcf.learning_action import LearningAction
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
 from streamrrcf.pipeline.config import MAX_ACCEPT_AFTER

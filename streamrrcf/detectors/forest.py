@@ -11,16 +11,16 @@ from river import base
 
 from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import FloatArray
-from streamrrcf._validation import check_choice, check_integer, check_number, check_seed
+from streamrrcf.core.validation import check_choice, check_integer, check_number, check_seed
 from streamrrcf.forest import model, trees
 from streamrrcf.forest.batch_scoring import score_points
 from streamrrcf.forest.sampling import insert_points
 from streamrrcf.forest.serialization import get_forest_state, load_forest_state
-from streamrrcf.inputs.channels import Channels, Sample
-from streamrrcf.inputs.tables import read_runs, read_table
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.pipeline.entry_points import get_entry_point
+from streamrrcf.samples.channels import Channels, Sample
+from streamrrcf.samples.tables import read_runs, read_table
 
 _FLOAT64 = np.dtype(np.float64)
 _ROWS_PER_CALL = 4096  # Python handles Ctrl-C only between kernel calls

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import FloatArray
+from streamrrcf.core.times import NO_TIME
 from streamrrcf.detectors.forest import RobustRandomCutForest
 from streamrrcf.features.normalizers import SUMMARY_SIZE
 from streamrrcf.features.surprise.migration import migrate_feature_state
@@ -15,7 +16,6 @@ from streamrrcf.forest.serialization import get_forest_state
 from streamrrcf.incidents.log import create_log
 from streamrrcf.incidents.records import ANOMALY_SLOT, OPEN, SHIFT
 from streamrrcf.incidents.tracker import MIN_ALARMED_SIZE
-from streamrrcf.inputs.timestamps import NO_TIME
 from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
 from streamrrcf.pipeline.calibration import LEARNING_DELAY, NORMALIZER_WARM_UP
 from streamrrcf.pipeline.clock import create_clock

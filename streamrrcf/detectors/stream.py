@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamrrcf._validation import check_integer, check_number
+from streamrrcf.core.results import Explanation, Incident, Result, Results
+from streamrrcf.core.times import NO_TIME, read_time
+from streamrrcf.core.validation import check_integer, check_number
 from streamrrcf.detectors.parameters import ConfigParameter
-from streamrrcf.inputs.channels import Sample
-from streamrrcf.inputs.tables import is_list_of_dicts, read_timed_runs
-from streamrrcf.inputs.timestamps import NO_TIME, read_time
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.pipeline import operations
 from streamrrcf.pipeline.config import MUTABLE_PARAMETERS, PARAMETERS, DetectorConfig
 from streamrrcf.pipeline.runner import AlarmCallback, IncidentCallback, Runner
 from streamrrcf.pipeline.state import create_snapshot, load_snapshot
-from streamrrcf.results import Explanation, Incident, Result, Results
+from streamrrcf.samples.channels import Sample
+from streamrrcf.samples.tables import is_list_of_dicts, read_timed_runs
 lazy from streamrrcf.detectors.forest import RobustRandomCutForest
 
 __all__ = ["Explanation", "StreamRRCF"]

@@ -10,13 +10,13 @@ from river import base
 lazy from river.anomaly import HalfSpaceTrees
 
 from streamrrcf._typing import FloatArray, StructArray
-from streamrrcf._validation import check_bool, check_detector
+from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.results import Explanation
+from streamrrcf.core.times import read_time
+from streamrrcf.core.validation import check_bool, check_detector
 from streamrrcf.detectors.forest import RobustRandomCutForest
 from streamrrcf.detectors.parameters import ConfigParameter, ReadOnlyParameter
-from streamrrcf.inputs.channels import Channels, Sample
-from streamrrcf.inputs.timestamps import read_time
 from streamrrcf.jit.decorators import inlined, kernel
-from streamrrcf.learning_action import LearningAction
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
 from streamrrcf.pipeline.clock import COMMITTED, NEXT, compute_clock, create_clock, load_clock
@@ -38,7 +38,7 @@ from streamrrcf.pipeline.encoder_header import is_stride_end
 from streamrrcf.pipeline.entry_points import call_kernel
 from streamrrcf.pipeline.point_buffer import DUE, LENGTH, discard_deferred, pop_due_row
 from streamrrcf.pipeline.state import count_bytes
-from streamrrcf.results import Explanation
+from streamrrcf.samples.channels import Channels, Sample
 
 _SCORE, _OBSERVE = -1, -2  # modes of `_encode`, beside the values of `LearningAction`
 

@@ -6,10 +6,7 @@ import numpy as np
 lazy import narwhals
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf.inputs.column_roles import LABEL_NAME
-from streamrrcf.inputs.fault_log import read_fault_log
-from streamrrcf.inputs.tables import is_list_of_dicts
-from streamrrcf.inputs.timestamps import (
+from streamrrcf.core.times import (
     NAIVE_TIME,
     NUMERIC_TIME,
     Times,
@@ -17,6 +14,9 @@ from streamrrcf.inputs.timestamps import (
     restore_time,
 )
 from streamrrcf.metrics import mask_segments
+from streamrrcf.samples.column_roles import LABEL_NAME
+from streamrrcf.samples.fault_log import read_fault_log
+from streamrrcf.samples.tables import is_list_of_dicts
 
 
 def split_label_column(X: Any, labels: Any) -> tuple[Any, Any]:

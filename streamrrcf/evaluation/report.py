@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrrcf.results import Results, format_duration
+from streamrrcf.core.results import Results, format_duration
 
 
 class Event(NamedTuple):

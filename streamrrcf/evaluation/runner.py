@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf._validation import MAX_SAMPLES, check_integer, check_number
+from streamrrcf.core.results import Results
+from streamrrcf.core.times import Times
+from streamrrcf.core.validation import MAX_SAMPLES, check_integer, check_number
 from streamrrcf.detectors.stream import StreamRRCF
 from streamrrcf.evaluation.labels import interpolate_missing, read_labels, split_label_column
 from streamrrcf.evaluation.report import Evaluation, Event, ThresholdRow
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.tables import read_timed_table
-from streamrrcf.inputs.timestamps import Times
 from streamrrcf.metrics import (
     DEFAULT_ROWS_AFTER,
     DEFAULT_ROWS_BEFORE,
@@ -23,7 +22,8 @@ from streamrrcf.metrics import (
     match_events,
 )
 from streamrrcf.pipeline.config import DetectorConfig
-from streamrrcf.results import Results
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.tables import read_timed_table
 
 DEFAULT_THRESHOLD_COUNT = 8
 LOWEST_THRESHOLD_QUANTILE = 0.98  # of the scores of unlabelled rows

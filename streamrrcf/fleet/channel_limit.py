@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from streamrrcf.core.times import TIME_TYPES
 from streamrrcf.detectors.stream import StreamRRCF
-from streamrrcf.inputs.channels import MAX_NAME_LENGTH
-from streamrrcf.inputs.timestamps import TIME_TYPES
 from streamrrcf.persistence.codec import encode
+from streamrrcf.samples.channels import MAX_NAME_LENGTH
 
 # Whenever a device gets a new channel, those missing from this many consecutive samples expire.
 EXPIRY_SAMPLE_COUNT = 10_000

@@ -10,7 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from streamrrcf._validation import check_integer
+from streamrrcf.core.results import Explanation, Incident, Result
+from streamrrcf.core.times import NO_TIME, read_time
+from streamrrcf.core.validation import check_integer
 from streamrrcf.detectors.stream import StreamRRCF
 from streamrrcf.fleet.checkpoint_store import CheckpointStore, DeviceRecord
 from streamrrcf.fleet.device_params import DeviceParams, Params
@@ -21,11 +23,9 @@ from streamrrcf.fleet.routing import Router, assign_shards, validate_key
 from streamrrcf.fleet.shard import Outcome
 from streamrrcf.fleet.state_file import convert_state_file
 from streamrrcf.fleet.worker_pool import WorkerPool
-from streamrrcf.inputs.channels import MAX_CHANNELS, MAX_KEYS, Sample
-from streamrrcf.inputs.timestamps import NO_TIME, read_time
 from streamrrcf.loading import from_bytes
 from streamrrcf.persistence.atomic_write import PathLike
-from streamrrcf.results import Explanation, Incident, Result
+from streamrrcf.samples.channels import MAX_CHANNELS, MAX_KEYS, Sample
 lazy from streamrrcf.fleet.journal import Journal
 lazy from streamrrcf.fleet.replay import replay_journal
 

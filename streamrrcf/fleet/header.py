@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamrrcf.fleet.device_params import DeviceParams, Params
-from streamrrcf.inputs.channels import MAX_CHANNELS
 from streamrrcf.persistence.state_reader import StateReader
 from streamrrcf.pipeline.config import DetectorConfig
+from streamrrcf.samples.channels import MAX_CHANNELS
 
 logger = logging.getLogger(__name__)
 

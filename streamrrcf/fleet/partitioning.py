@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import IntArray
+from streamrrcf.core.results import Explanation, Incident, Results
 from streamrrcf.fleet.routing import validate_key
 from streamrrcf.fleet.shard import DeviceTable, RejectionError, TableOutcome
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.tables import read_timed_table
-from streamrrcf.results import Explanation, Incident, Results
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.tables import read_timed_table
 
 
 class FleetResults(Results):

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from streamrrcf.core.results import Incident
 from streamrrcf.fleet.shard import Outcome
 from streamrrcf.fleet.worker_pool import WorkerPool
-from streamrrcf.inputs.channels import MAX_NAME_LENGTH
-from streamrrcf.results import Incident
+from streamrrcf.samples.channels import MAX_NAME_LENGTH
 
 _DEFAULTS = (None, None, None, False)  # of (key, x, t, skip)
 # The only detector methods that a journal record can call.

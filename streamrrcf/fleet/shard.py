@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrrcf.core.results import Explanation, Incident, Result, Results
+from streamrrcf.core.times import Times, restore_time
 from streamrrcf.fleet.cache import CacheEntry, DetectorCache
 from streamrrcf.fleet.channel_limit import find_expired_channels, find_new_channels
 from streamrrcf.fleet.checkpoint_store import DeviceRecord
 from streamrrcf.fleet.device_params import DeviceParams
 from streamrrcf.fleet.device_status import DeviceStatus
-from streamrrcf.inputs.channels import Sample
-from streamrrcf.inputs.timestamps import Times, restore_time
-from streamrrcf.results import Explanation, Incident, Result, Results
+from streamrrcf.samples.channels import Sample
 
 # The key, the sample, its time (which may be `read_time`'s pair), and whether it is maintenance.
 type KeyedSample = tuple[str, Sample, Any, bool]

@@ -16,8 +16,8 @@ from streamrrcf.fleet.checkpoint_store import INDEX_FILE_NAMES, acquire_lock, de
 from streamrrcf.fleet.device_status import DeviceStatus
 from streamrrcf.fleet.fleet import Fleet, IncidentCallback
 from streamrrcf.fleet.state_file import UNKEYED, load_stream_detector
-from streamrrcf.inputs.channels import MAX_CHANNELS
 from streamrrcf.persistence.atomic_write import write_atomically
+from streamrrcf.samples.channels import MAX_CHANNELS
 
 _POLL_SECONDS = 0.02
 _REPLY_TIMEOUT_SECONDS = 60.0

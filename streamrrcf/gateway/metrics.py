@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamrrcf.core.results import INCIDENT_KINDS
 from streamrrcf.gateway.counters import Counters
 from streamrrcf.gateway.service import Service
-from streamrrcf.results import INCIDENT_KINDS
 
 logger = logging.getLogger(__name__)
 

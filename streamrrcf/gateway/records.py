@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from streamrrcf.results import Explanation, Incident
+from streamrrcf.core.results import Explanation, Incident
 
 # An alarm, incident or outage is a dict. Any other result is the values of a `ResultRecord`, which
 # take less than half the space in the journal.

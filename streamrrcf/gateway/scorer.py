@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from streamrrcf.core.times import NUMERIC_TIME
 from streamrrcf.fleet.fleet import Fleet
 from streamrrcf.fleet.journal import JournalSample
 from streamrrcf.gateway.counters import Counters
 from streamrrcf.gateway.interfaces import Batch
 from streamrrcf.gateway.records import OutputRecord, create_alarm_record, create_incident_record
 from streamrrcf.gateway.silence import KeyedIncident
-from streamrrcf.inputs.timestamps import NUMERIC_TIME
 
 logger = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamrrcf.core.results import Incident
 from streamrrcf.fleet.journal import JournalSample, SyncError
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway.checkpointer import Checkpointer
@@ -18,7 +19,6 @@ from streamrrcf.gateway.records import create_outage_record
 from streamrrcf.gateway.scorer import Scorer
 from streamrrcf.gateway.silence import SilenceMonitor
 from streamrrcf.gateway.state import GatewayState
-from streamrrcf.results import Incident
 
 logger = logging.getLogger(__name__)
 

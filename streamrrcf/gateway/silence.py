@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from streamrrcf.core.results import Incident
+from streamrrcf.core.times import read_time
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway.arrivals import MIN_GAP_COUNT, ArrivalLog, DeviceArrivals
-from streamrrcf.inputs.timestamps import read_time
-from streamrrcf.results import Incident
 
 logger = logging.getLogger(__name__)
 

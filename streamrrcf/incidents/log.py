@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import BoolArray, IntArray, StructArray
+from streamrrcf.core.results import INCIDENT_KINDS, Incident
+from streamrrcf.core.times import is_valid_time, restore_time
 from streamrrcf.incidents.dismissal import MAX_DISMISSALS, add_dismissal
 from streamrrcf.incidents.records import (
     ANOMALY_SLOT,
@@ -22,9 +24,7 @@ from streamrrcf.incidents.records import (
     SILENCE_SLOT,
     Tracker,
 )
-from streamrrcf.inputs.timestamps import is_valid_time, restore_time
 from streamrrcf.persistence.state_reader import State, StateReader
-from streamrrcf.results import INCIDENT_KINDS, Incident
 
 MAX_CLOSED_INCIDENTS = 256
 

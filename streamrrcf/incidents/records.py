@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrrcf._typing import StructArray, StructScalar
+from streamrrcf.core.results import INCIDENT_KINDS
 from streamrrcf.jit.decorators import inlined
-from streamrrcf.results import INCIDENT_KINDS
 
 SPIKE, SHIFT, DRIFT, VARIANCE, FLATLINE, PATTERN, CORRELATION, SILENCE = range(len(INCIDENT_KINDS))
 KIND_COUNT = SILENCE  # the kinds that features can indicate

@@ -7,6 +7,7 @@ All times are the clock's `elapsed`.
 import math
 
 from streamrrcf._typing import FloatArray, StructScalar
+from streamrrcf.core.times import NO_TIME
 from streamrrcf.incidents.records import (
     CLOSED,
     LONG_GAP_COUNT,
@@ -17,7 +18,6 @@ from streamrrcf.incidents.records import (
     extend_episode,
     open_episode,
 )
-from streamrrcf.inputs.timestamps import NO_TIME
 from streamrrcf.jit.decorators import inlined, kernel
 
 _MEAN_GAP_FACTOR, _LONGEST_GAP_FACTOR = 10.0, 5.0

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.inputs.timestamps import NO_TIME, Times, read_times
+from streamrrcf.core.times import NO_TIME, Times, read_times
 from streamrrcf.io import times
 from streamrrcf.io.columns import DIGITS_TO_ONE, Column
 from streamrrcf.io.numbers import PLAIN_NUMBER, SENTINELS

@@ -7,9 +7,9 @@ from itertools import pairwise, takewhile
 from statistics import mode
 from typing import NamedTuple
 
-from streamrrcf.inputs.column_roles import DATE_PART_NAMES, is_time_name
 from streamrrcf.io.columns import TIME_KINDS, classify_cell, classify_text
 from streamrrcf.io.options import MAX_COLUMNS, InputOptions, make_positional_name, match_names
+from streamrrcf.samples.column_roles import DATE_PART_NAMES, is_time_name
 
 _UNIT_LABEL = re.compile(r"[(\[].*[)\]]|[-%]?|°.|\S{1,4}/\S{1,4}")
 

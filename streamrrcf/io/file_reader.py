@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamrrcf._typing import IntArray
-from streamrrcf.inputs.channels import MAX_CHANNELS, MAX_KEYS
-from streamrrcf.inputs.timestamps import read_times
+from streamrrcf.core.times import read_times
 from streamrrcf.io import arrays
 from streamrrcf.io.batches import Batch, Block, concatenate_batches, join_tags, reverse_on_disk
 from streamrrcf.io.columns import TIME_KINDS, Column
@@ -24,6 +23,7 @@ from streamrrcf.io.prefetch import prefetch_items
 from streamrrcf.io.schema import Schema
 from streamrrcf.io.text_reader import TextReader
 from streamrrcf.io.workbook import WORKBOOK_SIGNATURES, export_sheet
+from streamrrcf.samples.channels import MAX_CHANNELS, MAX_KEYS
 lazy from streamrrcf.io.parquet import ParquetReader
 
 _KEYED_LENGTH_FACTOR = 8  # a longer block amortizes the lookup of each key's detector

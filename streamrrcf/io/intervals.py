@@ -5,13 +5,13 @@ import re
 from itertools import accumulate, product
 from pathlib import Path
 
-from streamrrcf.inputs.column_roles import DEVICE_NAME
-from streamrrcf.inputs.fault_log import BOUND_NAME_PATTERNS
-from streamrrcf.inputs.timestamps import NO_TIME, read_time
+from streamrrcf.core.times import NO_TIME, read_time
 from streamrrcf.io.columns import NUMBER_KINDS, Column
 from streamrrcf.io.lines import LineDecoder
 from streamrrcf.io.options import MAX_MESSAGE_BYTES, InputOptions, format_names
 from streamrrcf.io.times import match_datetime
+from streamrrcf.samples.column_roles import DEVICE_NAME
+from streamrrcf.samples.fault_log import BOUND_NAME_PATTERNS
 
 _KEY_NAME = re.compile(r"(?i)key|topic|(tag|sensor|entity)[ _]?(name|id)?")
 

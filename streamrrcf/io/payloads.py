@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from streamrrcf.inputs import column_roles as roles
-from streamrrcf.inputs.channels import MAX_NAME_LENGTH
 from streamrrcf.io.columns import Column, classify_cell
 from streamrrcf.io.options import MAX_COLUMNS, InputOptions, make_positional_name
 from streamrrcf.io.schema import SERIES_FIELD
+from streamrrcf.samples import column_roles as roles
+from streamrrcf.samples.channels import MAX_NAME_LENGTH
 
 type Record = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from streamrrcf.inputs.timestamps import MIN_UNIX_TIME, NO_TIME, read_time
+from streamrrcf.core.times import MIN_UNIX_TIME, NO_TIME, read_time
 from streamrrcf.io.columns import NUMBER_KINDS, Column, classify_cell
 from streamrrcf.io.numbers import SENTINELS
 from streamrrcf.io.options import InputOptions, format_names

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
 from itertools import filterfalse, pairwise, takewhile
 
-from streamrrcf.inputs import column_roles as roles
-from streamrrcf.inputs.timestamps import MIN_UNIX_TIME
+from streamrrcf.core.times import MIN_UNIX_TIME
 from streamrrcf.io.columns import NUMBER_KINDS, TEXT_KINDS, TIME_KINDS, Column
 from streamrrcf.io.options import InputOptions, format_names, match_name, match_names
 from streamrrcf.io.times import match_datetime
+from streamrrcf.samples import column_roles as roles
 
 SERIES_FIELD = "_series"  # the measurement and tag set of an InfluxDB point
 _MIN_NUMBER_FRACTION = 0.1  # a column with a smaller fraction of numbers is text

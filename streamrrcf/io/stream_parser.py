@@ -3,11 +3,11 @@
 import contextlib
 import copy
 
-from streamrrcf.inputs.column_roles import AMBIGUOUS_TIME_NAME
 from streamrrcf.io.lines import LineDecoder, LineSplitter
 from streamrrcf.io.options import HEAD_ROW_COUNT, MAX_MESSAGE_BYTES, InputOptions
 from streamrrcf.io.payloads import Record
 from streamrrcf.io.records import ParsedSample, RecordParser, merge_samples
+from streamrrcf.samples.column_roles import AMBIGUOUS_TIME_NAME
 
 type Outcome = tuple[int, ParsedSample | ValueError]  # with its line number
 

@@ -5,7 +5,7 @@ import functools
 import re
 from datetime import UTC, datetime
 
-from streamrrcf.inputs.timestamps import NAIVE_TIME, read_time
+from streamrrcf.core.times import NAIVE_TIME, read_time
 
 _FIELD = r"(?:[0-9]{1,2}|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _SEPARATOR = r"(?:[-/.]|[.,]? )"

@@ -7,18 +7,18 @@ import numpy as np
 from river import base
 
 from streamrrcf._typing import FloatArray
-from streamrrcf._validation import check_choice, check_integer, check_seed
+from streamrrcf.core.validation import check_choice, check_integer, check_seed
 from streamrrcf.features.ring_buffer import MAX_WINDOW, RingBuffer
 from streamrrcf.forest.trees import MAX_POINTS, MAX_TREE_SIZE, MAX_TREES
-from streamrrcf.inputs.channels import Channels, Sample
-from streamrrcf.inputs.matching import read_matching
-from streamrrcf.inputs.tables import read_runs, read_table
 from streamrrcf.isolation import attribution
 from streamrrcf.isolation.results import Contributions, RowDetections
 from streamrrcf.isolation.trees import IsolationTrees
 from streamrrcf.jit.rng import create_rng_states
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.samples.channels import Channels, Sample
+from streamrrcf.samples.matching import read_matching
+from streamrrcf.samples.tables import read_runs, read_table
 from streamrrcf.thresholds.rules import Method, Rule
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf._validation import check_choice, check_number
+from streamrrcf.core.validation import check_choice, check_number
 from streamrrcf.thresholds.rules import METHODS, Method, Rule
 
 AUTO = "auto"

@@ -9,19 +9,19 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf._validation import MAX_SAMPLES, check_choice, check_integer
+from streamrrcf.core.times import restore_time
+from streamrrcf.core.validation import MAX_SAMPLES, check_choice, check_integer
 from streamrrcf.detectors.forest import RobustRandomCutForest
 from streamrrcf.features.normalizers import NORMALIZATIONS
 from streamrrcf.features.ring_buffer import MAX_WINDOW
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.tables import read_timed_table
-from streamrrcf.inputs.timestamps import restore_time
 from streamrrcf.offline.calibration import compute_window_threshold, create_window_rule
 from streamrrcf.offline.model import ModelConfig, WindowDetections, WindowModel
 from streamrrcf.offline.series import FEATURES, get_window_starts, is_series_list, read_series
 from streamrrcf.offline.warm_start import create_stream, get_recent_samples
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.tables import read_timed_table
 from streamrrcf.thresholds.rules import Method
 lazy from streamrrcf import plot
 lazy from streamrrcf.detectors.stream import StreamRRCF

@@ -8,10 +8,10 @@ import numpy as np
 
 from streamrrcf._typing import FloatArray
 from streamrrcf.features.window_features import RawFeatures, StatsFeatures
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.imputation import fill_missing
-from streamrrcf.inputs.matching import read_matching
-from streamrrcf.inputs.tables import read_table
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.imputation import fill_missing
+from streamrrcf.samples.matching import read_matching
+from streamrrcf.samples.tables import read_table
 
 FEATURES: dict[str, type[RawFeatures]] = {"stats": StatsFeatures, "raw": RawFeatures}
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from streamrrcf._typing import FloatArray
 from streamrrcf.detectors.stream import StreamRRCF
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.column_roles import is_time_name
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.column_roles import is_time_name
 
 # With its default decay, a streaming forest holds little that is older than this.
 _RETAINED_SAMPLE_COUNT = 8192

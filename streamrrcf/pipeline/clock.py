@@ -9,7 +9,7 @@ A clock array has two records: the committed state, and that state advanced by t
 import numpy as np
 
 from streamrrcf._typing import StructArray, StructScalar
-from streamrrcf.inputs.timestamps import MAX_SECONDS, NO_TIME, is_valid_time
+from streamrrcf.core.times import MAX_SECONDS, NO_TIME, is_valid_time
 from streamrrcf.jit.decorators import inlined
 from streamrrcf.persistence.state_reader import StateReader
 

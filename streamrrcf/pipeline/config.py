@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from streamrrcf._validation import (
+from streamrrcf.core.validation import (
     MAX_SAMPLES,
     check_bool,
     check_choice,

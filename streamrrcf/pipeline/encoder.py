@@ -11,10 +11,10 @@ import numpy as np
 from numba.extending import overload
 
 from streamrrcf._typing import FloatArray, IntArray
+from streamrrcf.core.results import Contribution, Explanation
 from streamrrcf.features.deviation_filter import compute_bounds
 from streamrrcf.features.normalizers import NORMALIZATIONS
 from streamrrcf.features.surprise.state import INIT_SAMPLE_COUNT
-from streamrrcf.inputs.channels import MAX_CHANNELS
 from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
 from streamrrcf.pipeline import surprise_encoder, window_encoder
 from streamrrcf.pipeline.calibration import NORMALIZER_WARM_UP
@@ -22,7 +22,7 @@ from streamrrcf.pipeline.config import DetectorConfig
 from streamrrcf.pipeline.encoder_header import ENCODER_HEADER, ENCODER_STATE
 from streamrrcf.pipeline.surprise_encoder import SurpriseEncoder, create_surprise_encoder
 from streamrrcf.pipeline.window_encoder import WindowEncoder, create_window_encoder
-from streamrrcf.results import Contribution, Explanation
+from streamrrcf.samples.channels import MAX_CHANNELS
 
 type Encoder = SurpriseEncoder | WindowEncoder
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from streamrrcf.core.results import Incident
+from streamrrcf.core.times import NO_TIME
 from streamrrcf.incidents.records import OPEN, SILENCE, SILENCE_SLOT
 from streamrrcf.incidents.silence import compute_deadline, find_silences
-from streamrrcf.inputs.timestamps import NO_TIME
 from streamrrcf.pipeline.clock import COMMITTED
 from streamrrcf.pipeline.state import Snapshot
-from streamrrcf.results import Incident
 
 
 def get_last_time(snapshot: Snapshot) -> float | None:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import BoolArray, FloatArray, StructArray
+from streamrrcf.core.results import Explanation, Incident, Result, Results
+from streamrrcf.core.times import NO_TIME, read_time
 from streamrrcf.forest.model import compute_attribution
-from streamrrcf.inputs.channels import Channels, Sample
-from streamrrcf.inputs.tables import TimedTable
-from streamrrcf.inputs.timestamps import NO_TIME, read_time
 from streamrrcf.pipeline import steps
 from streamrrcf.pipeline.encoder import build_explanation
 from streamrrcf.pipeline.entry_points import get_entry_point
 from streamrrcf.pipeline.state import Snapshot
 from streamrrcf.pipeline.steps import LEARN, OBSERVE, SAMPLE, SCORE, PipelineState, run_steps
-from streamrrcf.results import Explanation, Incident, Result, Results
+from streamrrcf.samples.channels import Channels, Sample
+from streamrrcf.samples.tables import TimedTable
 from streamrrcf.thresholds.rolling import SortedScores
 
 type AlarmCallback = Callable[[int, Explanation], object]

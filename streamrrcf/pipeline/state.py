@@ -15,7 +15,6 @@ from streamrrcf.forest import model
 from streamrrcf.forest.coordinates import ORIGIN
 from streamrrcf.forest.serialization import get_forest_state, load_forest_state
 from streamrrcf.incidents.log import IncidentLog, create_log, load_log
-from streamrrcf.inputs.channels import Channels
 from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
 from streamrrcf.pipeline.clock import create_clock, load_clock
 from streamrrcf.pipeline.config import DetectorConfig
@@ -34,6 +33,7 @@ from streamrrcf.pipeline.steps import (
     NEEDS_SCORE_CAPACITY,
     PipelineState,
 )
+from streamrrcf.samples.channels import Channels
 from streamrrcf.thresholds.learning_policy import POLICY_STATE, create_policy
 from streamrrcf.thresholds.rolling import create_threshold, load_threshold
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray, StructArray, StructScalar
+from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.times import NO_TIME
 from streamrrcf.forest.model import Forest, has_capacity, insert_point, score_point
 from streamrrcf.incidents.dismissal import mark_dismissed, update_excursions
 from streamrrcf.incidents.records import Tracker
@@ -21,10 +23,8 @@ from streamrrcf.incidents.tracker import (
     update_episodes,
     update_runs,
 )
-from streamrrcf.inputs.timestamps import NO_TIME
 from streamrrcf.jit.decorators import inlined, kernel
 from streamrrcf.jit.gil import acquire_gil, release_gil
-from streamrrcf.learning_action import LearningAction
 from streamrrcf.pipeline.clock import COMMITTED, NEXT, compute_clock
 from streamrrcf.pipeline.encoder import (
     Encoder,

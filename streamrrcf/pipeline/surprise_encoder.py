@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray, StructArray, StructScalar
+from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.results import INCIDENT_KINDS
 from streamrrcf.features.deviation_filter import exceeds_bounds, is_context
 from streamrrcf.features.moments import clip_value
 from streamrrcf.features.surprise import extraction, pooling, serialization
@@ -17,7 +19,6 @@ from streamrrcf.features.surprise.learning import start_calendar, update_feature
 from streamrrcf.features.surprise.state import EVIDENCE
 from streamrrcf.features.surprise.table import FEATURE_COUNT, FEATURES, INNOVATION, LEVEL
 from streamrrcf.incidents.records import KIND_COUNT, OBSERVATION
-from streamrrcf.learning_action import LearningAction
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.pipeline.calibration import (
     LEARNING_DELAY,
@@ -37,7 +38,6 @@ from streamrrcf.pipeline.point_buffer import (
     load_buffer,
     set_tag,
 )
-from streamrrcf.results import INCIDENT_KINDS
 
 # The last dimension spreads learned points over a unit length. Without it, a forest of nearly
 # equal points would score the smallest difference as high as the largest.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray, StructArray, StructScalar
+from streamrrcf.core.learning_action import LearningAction
 from streamrrcf.features.deviation_filter import exceeds_bounds, is_context
 from streamrrcf.features.moments import clip_value, compute_std
 from streamrrcf.features.normalizers import (
@@ -33,7 +34,6 @@ from streamrrcf.features.window_features import (
 )
 from streamrrcf.incidents.records import OBSERVATION, SHIFT
 from streamrrcf.jit.decorators import inlined
-from streamrrcf.learning_action import LearningAction
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.pipeline.calibration import (
     MAX_DEFERRED_COUNT,

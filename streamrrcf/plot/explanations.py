@@ -9,7 +9,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf._validation import check_integer
+from streamrrcf.core.validation import check_integer
 from streamrrcf.plot import style
 from streamrrcf.plot.downsampling import sample_indices, select_distinct_markers
 from streamrrcf.plot.inputs import Table, to_bool_array, to_row_indices, to_table, to_vector

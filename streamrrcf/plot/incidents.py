@@ -8,7 +8,8 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf._validation import MAX_SAMPLES, check_integer
+from streamrrcf.core.results import Incident, Results
+from streamrrcf.core.validation import MAX_SAMPLES, check_integer
 from streamrrcf.plot.panels import (
     DEFAULT_PANEL_COUNT,
     create_channel_figure,
@@ -19,7 +20,6 @@ from streamrrcf.plot.panels import (
 from streamrrcf.plot.recording import Recording
 from streamrrcf.plot.style import BAND_STYLE, EXPECTED_STYLE, INCIDENT_STYLE, VERMILION, add_legend
 from streamrrcf.plot.timeline import Faults, Timeline
-from streamrrcf.results import Incident, Results
 
 BAND_HALF_WIDTH_IN_STD = 3
 MIN_CONTEXT_ROWS, MAX_CONTEXT_ROWS = 100, 2000

@@ -7,9 +7,9 @@ import numpy as np
 lazy import narwhals
 
 from streamrrcf._typing import BoolArray, FloatArray, IntArray
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.tables import read_table
 from streamrrcf.plot.time_column import TimeColumn, read_time_column
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.tables import read_table
 
 
 class Table(NamedTuple):

@@ -9,7 +9,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import BoolArray, FloatArray, IntArray
-from streamrrcf._validation import check_integer
+from streamrrcf.core.validation import check_integer
 from streamrrcf.plot.downsampling import select_distinct_markers
 from streamrrcf.plot.inputs import Table, to_bool_array, to_vector
 from streamrrcf.plot.style import (

@@ -10,7 +10,7 @@ lazy from matplotlib.figure import Figure
 
 from streamrrcf._optional import import_extra
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf._validation import check_choice, check_number, check_seed
+from streamrrcf.core.validation import check_choice, check_number, check_seed
 from streamrrcf.plot.downsampling import sample_indices
 from streamrrcf.plot.inputs import Table, to_table, to_vector
 from streamrrcf.plot.scatter_plots import draw_points

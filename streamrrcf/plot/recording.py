@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray
+from streamrrcf.core.results import Incident, Results
 from streamrrcf.plot.inputs import Table, check_length, to_timed_table
 from streamrrcf.plot.panels import ScoreSeries
 from streamrrcf.plot.time_column import TimeColumn
-from streamrrcf.results import Incident, Results
 
 
 class Recording(NamedTuple):

@@ -8,7 +8,7 @@ lazy import narwhals
 lazy from matplotlib.axes import Axes
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf._validation import check_number
+from streamrrcf.core.validation import check_number
 from streamrrcf.plot.downsampling import sample_indices, select_distinct_markers
 from streamrrcf.plot.inputs import Table, to_bool_array, to_frame, to_table, to_vector
 from streamrrcf.plot.style import (

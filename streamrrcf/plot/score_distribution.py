@@ -8,7 +8,7 @@ import numpy as np
 lazy from matplotlib.axes import Axes
 
 from streamrrcf._typing import FloatArray
-from streamrrcf._validation import check_integer, check_number
+from streamrrcf.core.validation import check_integer, check_number
 from streamrrcf.metrics import compute_roc_curve
 from streamrrcf.plot.downsampling import LINE_BUCKET_COUNT
 from streamrrcf.plot.inputs import to_bool_array, to_vector

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.inputs.timestamps import (
+from streamrrcf.core.times import (
     NAIVE_TIME,
     NO_TIME,
     TIME_TYPES,

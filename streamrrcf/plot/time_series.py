@@ -8,7 +8,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import IntArray
-from streamrrcf._validation import check_integer
+from streamrrcf.core.validation import check_integer
 from streamrrcf.metrics import mask_segments
 from streamrrcf.plot.inputs import Table, to_bool_array, to_row_indices, to_timed_table
 from streamrrcf.plot.panels import (

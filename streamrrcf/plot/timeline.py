@@ -8,11 +8,11 @@ lazy from matplotlib.axes import Axes
 
 from streamrrcf._optional import import_extra
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf.inputs.fault_log import read_fault_log
-from streamrrcf.inputs.timestamps import TIME_TYPES
+from streamrrcf.core.times import TIME_TYPES
 from streamrrcf.plot.downsampling import select_extrema
 from streamrrcf.plot.style import FAULT_STYLE
 from streamrrcf.plot.time_column import TimeColumn, read_time_column
+from streamrrcf.samples.fault_log import read_fault_log
 
 type Faults = Any  # as `read_fault_log` takes them
 

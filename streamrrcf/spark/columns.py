@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 lazy from pyspark.sql import Column, DataFrame, functions, types
 
-from streamrrcf.inputs.column_roles import is_id_or_label_name
+from streamrrcf.samples.column_roles import is_id_or_label_name
 
 RESULT_COLUMN_TYPES = frozendict(
     score="double",

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 lazy import pandas
 
+from streamrrcf.core.results import Explanation, Incident
 from streamrrcf.detectors.stream import StreamRRCF
 from streamrrcf.loading import from_bytes
-from streamrrcf.results import Explanation, Incident
 from streamrrcf.spark.columns import RESULT_COLUMN_TYPES
 
 # Checkpoints store this schema. `newest` is the key's latest time as JSON, which is exact for

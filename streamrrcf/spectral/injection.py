@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf._validation import check_integer, check_seed
+from streamrrcf.core.validation import check_integer, check_seed
 from streamrrcf.spectral.series import MAX_AVERAGE
 from streamrrcf.spectral.transform import compute_trailing_means
 from streamrrcf.spectral.validation import read_channel

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamrrcf._typing import BoolArray, Float32Array, FloatArray
-from streamrrcf._validation import check_integer, check_number
+from streamrrcf.core.validation import check_integer, check_number
 from streamrrcf.metrics import compute_roc_curve
 from streamrrcf.persistence.atomic_write import PathLike, write_atomically
 from streamrrcf.spectral import kernels

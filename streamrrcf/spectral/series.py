@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf._validation import check_integer
+from streamrrcf.core.validation import check_integer
 from streamrrcf.spectral import kernels
 from streamrrcf.spectral.transform import SaliencyTransform, compute_relative_saliency
 from streamrrcf.spectral.validation import read_channel

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf._validation import check_choice, check_integer, check_number, check_seed
-from streamrrcf.inputs.channels import MAX_CHANNELS
+from streamrrcf.core.validation import check_choice, check_integer, check_number, check_seed
+from streamrrcf.samples.channels import MAX_CHANNELS
 from streamrrcf.spectral import kernels
 from streamrrcf.spectral.injection import inject_into_rows
 from streamrrcf.spectral.transform import SaliencyTransform

@@ -8,10 +8,10 @@ from river.base import AnomalyDetector
 
 from streamrrcf._typing import FloatArray, IntArray
 from streamrrcf.features.ring_buffer import RingBuffer
-from streamrrcf.inputs.channels import MAX_CHANNELS, Channels, Sample
 from streamrrcf.jit.decorators import kernel
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.samples.channels import MAX_CHANNELS, Channels, Sample
 from streamrrcf.spectral.transform import SaliencyTransform
 
 MAX_WINDOW_VALUES = 2**22

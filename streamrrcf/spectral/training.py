@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._optional import import_extra
-from streamrrcf._validation import check_integer, check_number, check_seed
+from streamrrcf.core.validation import check_integer, check_number, check_seed
 from streamrrcf.spectral.network import Evaluation, Network, compute_loss_weights
 from streamrrcf.spectral.simulation import Examples
 

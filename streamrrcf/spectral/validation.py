@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.imputation import fill_missing
-from streamrrcf.inputs.tables import read_table
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.imputation import fill_missing
+from streamrrcf.samples.tables import read_table
 
 
 def read_channels(series: Any, min_length: int, reason: str) -> FloatArray:

@@ -6,8 +6,8 @@ from datetime import timedelta
 import numpy as np
 
 from streamrrcf._typing import StructArray, StructScalar
+from streamrrcf.core.learning_action import RUN_COUNT_DECREMENT, LearningAction
 from streamrrcf.jit.decorators import inlined
-from streamrrcf.learning_action import RUN_COUNT_DECREMENT, LearningAction
 
 POLICY_STATE = np.dtype(
     [

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamrrcf._typing import FloatArray
-from streamrrcf._validation import check_choice, check_integer, check_number
+from streamrrcf.core.validation import check_choice, check_integer, check_number
 from streamrrcf.thresholds import batch
 
 type Method = str | float | Callable[[FloatArray], float]

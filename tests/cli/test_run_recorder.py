@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from streamrrcf import Incident, Results
 from streamrrcf.cli import main, run_recorder
 from streamrrcf.cli.run_recorder import RunRecorder
-from streamrrcf.inputs.timestamps import read_times
+from streamrrcf.core.times import read_times
 from tests.plot.figure_helpers import get_points, get_spans, get_tick_labels
 
 pytest.importorskip("matplotlib", reason="plots need the 'plot' extra")

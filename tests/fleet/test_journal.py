@@ -3,9 +3,9 @@ import random
 import pytest
 
 from streamrrcf import Fleet, StreamRRCF
+from streamrrcf.core.times import NUMERIC_TIME
 from streamrrcf.fleet.journal import Journal
 from streamrrcf.fleet.journaled import JournaledFleet
-from streamrrcf.inputs.timestamps import NUMERIC_TIME
 from tests.fleet.helpers import MIN_BUDGET, get_sample_counts, score_probe_samples
 from tests.gateway_helpers import FLOW, SMALL_PARAMS, limit_file_size
 

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from streamrrcf.core.times import NO_TIME, NUMERIC_TIME
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway import service as service_module
 from streamrrcf.gateway.arrivals import MIN_GAP_COUNT, DeviceArrivals
@@ -16,7 +17,6 @@ from streamrrcf.gateway.scorer import OutputSelection, Scorer
 from streamrrcf.gateway.service import Service
 from streamrrcf.gateway.silence import SilenceMonitor
 from streamrrcf.gateway.state import GatewayState
-from streamrrcf.inputs.timestamps import NO_TIME, NUMERIC_TIME
 from streamrrcf.io.records import ParsedSample
 from tests.gateway_helpers import FLOW, SMALL_PARAMS, get_field
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from streamrrcf.inputs.timestamps import NAIVE_TIME, NO_TIME, NUMERIC_TIME
+from streamrrcf.core.times import NAIVE_TIME, NO_TIME, NUMERIC_TIME
 from tests.io.helpers import feed_stream, list_file_rows, parse_stream, read_table
 
 SECONDS = dt.datetime(2025, 3, 14, 13, 5, tzinfo=dt.UTC).timestamp()

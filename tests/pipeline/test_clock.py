@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from streamrrcf.inputs.timestamps import read_time
+from streamrrcf.core.times import read_time
 from streamrrcf.jit.decorators import kernel
 from streamrrcf.pipeline.clock import COMMITTED, NEXT, compute_clock, create_clock
 from tests.detector_helpers import DAY, HOUR, START_SECONDS, make_detector, make_noise

@@ -3,6 +3,7 @@
 import math
 
 from streamrrcf._typing import FloatArray, StructArray, StructScalar
+from streamrrcf.core.learning_action import RUN_COUNT_DECREMENT, LearningAction
 from streamrrcf.features.surprise.initialization import initialize_channel
 from streamrrcf.features.surprise.matrix_profile import (
     append_history,
@@ -54,7 +55,6 @@ from streamrrcf.features.surprise.transitions import (
     update_transition,
 )
 from streamrrcf.jit.decorators import inlined
-from streamrrcf.learning_action import RUN_COUNT_DECREMENT, LearningAction
 
 _MIN_ANOMALOUS_DEVIATION = 0.7  # below this, a channel is normal even in an anomalous sample
 _MUTED_WINDOWS = 12  # after a gap or a rare transition, until the long match has forgotten it

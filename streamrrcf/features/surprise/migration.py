@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamrrcf._typing import FloatArray, StructArray
+from streamrrcf.core.learning_action import LearningAction
 from streamrrcf.features.moments import MAX_VALUE
 from streamrrcf.features.surprise.extraction import compute_features
 from streamrrcf.features.surprise.learning import update_features
@@ -20,7 +21,6 @@ from streamrrcf.features.surprise.serialization import (
 )
 from streamrrcf.features.surprise.state import EVIDENCE
 from streamrrcf.jit.decorators import kernel
-from streamrrcf.learning_action import LearningAction
 from streamrrcf.persistence.state_reader import State, StateReader
 
 # The layout of format 1.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.inputs.channels import Channels
-from streamrrcf.inputs.tables import read_table, read_timed_table
+from streamrrcf.samples.channels import Channels
+from streamrrcf.samples.tables import read_table, read_timed_table
 
 
 def read_matching(table: Any, channels: Channels) -> FloatArray:

@@ -7,7 +7,7 @@ from typing import Any
 
 lazy import narwhals
 
-from streamrrcf.inputs.tables import is_list_of_dicts
+from streamrrcf.samples.tables import is_list_of_dicts
 
 # The names of the start column and of the end column.
 BOUND_NAME_PATTERNS = r"(?i)start|begin|^from\b", r"(?i)(?:\b|_)end|stop|until|finish|^to\b"

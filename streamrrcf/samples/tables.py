@@ -7,9 +7,9 @@ import numpy as np
 lazy import narwhals
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.inputs.channels import Channels, to_number
-from streamrrcf.inputs.column_roles import AMBIGUOUS_TIME_NAME, is_time_name
-from streamrrcf.inputs.timestamps import MIN_UNIX_TIME, TIME_TYPES, Times, read_times
+from streamrrcf.core.times import MIN_UNIX_TIME, TIME_TYPES, Times, read_times
+from streamrrcf.samples.channels import Channels, to_number
+from streamrrcf.samples.column_roles import AMBIGUOUS_TIME_NAME, is_time_name
 
 _MIN_ASCENDING_FRACTION = 0.95  # of a time column's steps; the rest may be glitches
 _MIN_AMBIGUOUS_ROWS = 16  # `t` is also short for temperature, which can rise for a while

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.inputs.column_roles import AMBIGUOUS_TIME_NAME, is_time_name
-from streamrrcf.inputs.timestamps import MIN_UNIX_TIME, TIME_TYPES
+from streamrrcf.core.times import MIN_UNIX_TIME, TIME_TYPES
 from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.samples.column_roles import AMBIGUOUS_TIME_NAME, is_time_name
 
 type Sample = Mapping[Any, Any] | Sequence[Any] | float | np.number[Any] | np.ndarray | None
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from streamrrcf.inputs.channels import MAX_CHANNELS, Channels
-from streamrrcf.inputs.tables import read_table
+from streamrrcf.samples.channels import MAX_CHANNELS, Channels
+from streamrrcf.samples.tables import read_table
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What all stages share: results, exchanged records, times, intervals and validation."""
