@@ -1,4 +1,9 @@
-"""Features of the latest window alone: `"stats"` and `"raw"`."""
+"""Features of the latest window alone: `"stats"` and `"raw"`.
+
+The statistics take amortized constant time. The window is the end of the previous lap of a ring
+buffer and the start of this one. Summaries of every such end are made once a lap, and the start's
+grows with each sample.
+"""
 
 import math
 
@@ -14,7 +19,6 @@ from streamrrcf.features.moments import (
     read_moments,
     write_moments,
 )
-from streamrrcf.features.ring_buffer import RingBuffer
 from streamrrcf.jit.decorators import inlined, kernel
 
 STATS_NAMES = ("mean", "sd", "min", "max", "rms", "skewness", "kurtosis", "slope")
@@ -23,69 +27,6 @@ SD, MINIMUM, MAXIMUM = 1, 2, 3
 
 def get_lag_names(window: int) -> tuple[str, ...]:
     return tuple(f"lag_{lag}" for lag in reversed(range(window)))
-
-
-class RawFeatures:
-    """The flattened window: each channel's readings, oldest first.
-
-    Examples
-    --------
-    >>> features = RawFeatures(2)
-    >>> features.append_sample(np.array([1.0, 10.0]))
-    >>> features.compute_features(np.array([2.0, 20.0])).tolist()
-    [[1.0, 2.0], [10.0, 20.0]]
-    """
-
-    def __init__(self, window: int) -> None:
-        self.ring = RingBuffer(window)
-        self.names = get_lag_names(window)
-
-    def compute_features(self, values: FloatArray) -> FloatArray:
-        """The (channels, features) array if `values` came next. Nothing changes."""
-        return np.ascontiguousarray(self.ring.build_window(values).T)
-
-    def append_sample(self, values: FloatArray) -> None:
-        self.ring.append(values)
-
-
-class StatsFeatures(RawFeatures):
-    """Eight statistics of each channel's window, in amortized constant time.
-
-    The window is the end of the previous lap of the ring and the start of this one. Summaries of
-    every such end are made once a lap, and the start's grows with each sample. `sd` divides by
-    n - 1, `kurtosis` is the excess over 3, and `slope` is by least squares, per sample.
-
-    Examples
-    --------
-    >>> features = StatsFeatures(3)
-    >>> for value in (1e30, 1.0, 2.0):
-    ...     features.append_sample(np.array([value]))
-    >>> features.compute_features(np.array([3.0])).round(2).tolist()
-    [[2.0, 1.0, 1.0, 3.0, 2.16, 0.0, -1.5, 1.0]]
-    """
-
-    def __init__(self, window: int) -> None:
-        self.ring = RingBuffer(window)
-        self.names = STATS_NAMES
-        self._summaries = create_moments(self.ring.rows, self.ring.count)
-
-    def compute_features(self, values: FloatArray) -> FloatArray:
-        ring, summaries = self.ring, self._summaries
-        if len(values) != summaries.shape[1]:
-            summaries = create_moments(
-                ring.get_extended_rows(ring.fill_missing(values)), ring.count
-            )
-        features = np.empty((len(values), len(self.names)))
-        compute_stats(summaries, ring.count % ring.window, ring.fill_missing(values), features)
-        return features
-
-    def append_sample(self, values: FloatArray) -> None:
-        ring = self.ring
-        ring.append(values)
-        if len(values) != self._summaries.shape[1]:
-            self._summaries = create_moments(ring.rows, ring.count)
-        else:
-            update_moments(self._summaries, ring.rows, ring.count)
 
 
 def create_moments(rows: FloatArray, sample_count: int) -> FloatArray:
@@ -134,6 +75,11 @@ def _summarize(summaries: FloatArray, rows: FloatArray, next_position: int) -> N
 def compute_stats(
     summaries: FloatArray, position: int, values: FloatArray, features: FloatArray
 ) -> None:
+    """Write the (channels, statistics) of the window that ends with `values` at ring `position`.
+
+    `sd` divides by n - 1, `kurtosis` is the excess over 3, and `slope` is by least squares, per
+    sample.
+    """
     for channel in range(len(values)):
         start = merge_moments(
             read_moments(summaries[0, channel]), create_single_moments(values[channel])

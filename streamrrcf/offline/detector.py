@@ -16,8 +16,9 @@ from streamrrcf.features.normalizers import NORMALIZATIONS
 from streamrrcf.features.ring_buffer import MAX_WINDOW
 from streamrrcf.offline.calibration import compute_window_threshold, create_window_rule
 from streamrrcf.offline.model import ModelConfig, WindowDetections, WindowModel
-from streamrrcf.offline.series import FEATURES, get_window_starts, is_series_list, read_series
+from streamrrcf.offline.series import is_series_list, read_series
 from streamrrcf.offline.warm_start import create_stream, get_recent_samples
+from streamrrcf.offline.windows import FEATURES, get_window_starts
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.samples.channels import Channels

@@ -23,7 +23,7 @@ from streamrrcf.forest.model import Forest, create_forest, get_dimension_count, 
 from streamrrcf.forest.serialization import get_forest_state, load_forest_state
 from streamrrcf.forest.trees import compute_average_depth
 from streamrrcf.jit.decorators import kernel
-from streamrrcf.offline.series import FEATURES, compute_feature_blocks, get_window_starts
+from streamrrcf.offline.windows import compute_feature_blocks, count_features, get_window_starts
 from streamrrcf.persistence.state_reader import State, StateReader
 
 _UNLIMITED_HORIZON = 2**62
@@ -72,7 +72,7 @@ class WindowModel:
 
     def __init__(self, config: ModelConfig, n_channels: int) -> None:
         self._config = config
-        self._n_dimensions = n_channels * len(FEATURES[config.features](config.window).names)
+        self._n_dimensions = n_channels * count_features(config.features, config.window)
         check_dimensions(config.n_trees * config.tree_size, self._n_dimensions)
         column_count = n_channels if config.features == "raw" else self._n_dimensions
         self._summaries = np.zeros((column_count, SUMMARY_SIZE))

@@ -10,7 +10,13 @@ from streamrrcf.features.normalizers import (
     add_to_summary,
     normalize_value,
 )
-from streamrrcf.features.window_features import RawFeatures, StatsFeatures
+from streamrrcf.features.ring_buffer import RingBuffer
+from streamrrcf.features.window_features import (
+    STATS_NAMES,
+    compute_stats,
+    create_moments,
+    update_moments,
+)
 from streamrrcf.jit.decorators import kernel
 
 
@@ -41,51 +47,47 @@ def compute_reference_stats(window):
     ]
 
 
+def compute_streaming_stats(readings, window):
+    """Return the statistics of the last window, after passing every sample through the ring."""
+    ring = np.zeros((window, readings.shape[1]))
+    summaries = create_moments(ring, 0)
+    for index, values in enumerate(readings[:-1]):
+        ring[index % window] = values
+        update_moments(summaries, ring, index + 1)
+    features = np.empty((readings.shape[1], len(STATS_NAMES)))
+    compute_stats(summaries, (len(readings) - 1) % window, readings[-1], features)
+    return features
+
+
 @pytest.mark.parametrize("window", [3, 10, 33])
 def test_features_match_the_reference(window):
     readings = np.random.default_rng(window).normal([0, 1e4], size=(120, 2))
-    statistics, raw = StatsFeatures(window), RawFeatures(window)
-    for step, values in enumerate(readings):
-        if step >= window:
-            latest = readings[step + 1 - window : step + 1].T
-            np.testing.assert_array_equal(raw.compute_features(values), latest)
-            np.testing.assert_allclose(
-                statistics.compute_features(values),
-                [compute_reference_stats(row) for row in latest],
-                atol=1e-8,
-            )
-        statistics.append_sample(values)
-        raw.append_sample(values)
+    for end in range(window, len(readings) + 1):
+        np.testing.assert_allclose(
+            compute_streaming_stats(readings[:end], window),
+            [compute_reference_stats(row) for row in readings[end - window : end].T],
+            atol=1e-8,
+        )
 
 
 def test_statistics_are_accurate_after_huge_values_and_a_million_samples():
     readings = np.random.default_rng(0).normal(size=(1_000_000, 1))
     readings[[1000, 500_000, -51], 0] = 1e9, 1e300, -1e30
-    features = StatsFeatures(50)
-    for values in readings[:-1]:
-        features.append_sample(values)
     np.testing.assert_allclose(
-        features.compute_features(readings[-1])[0], compute_reference_stats(readings[-50:, 0])
+        compute_streaming_stats(readings, 50)[0], compute_reference_stats(readings[-50:, 0])
     )
 
 
 def test_constant_window_has_zero_higher_moments():
-    features = StatsFeatures(4)
-    for value in (0.3, 0.1 + 0.2, 0.3):
-        features.append_sample(np.array([value]))
-    assert features.compute_features(np.array([0.1 + 0.2]))[0, [1, 5, 6, 7]].tolist() == [
-        0,
-        0,
-        0,
-        0,
-    ]
+    readings = np.array([[0.3], [0.1 + 0.2], [0.3], [0.1 + 0.2]])
+    assert compute_streaming_stats(readings, 4)[0, [1, 5, 6, 7]].tolist() == [0, 0, 0, 0]
 
 
 def test_missing_reading_and_new_channel_are_imputed():
-    features = RawFeatures(3)
+    ring = RingBuffer(3)
     for value in (1.0, 2.0):
-        features.append_sample(np.array([value]))
-    assert features.compute_features(np.array([np.inf, 7.0])).tolist() == [[1, 2, 2], [7, 7, 7]]
+        ring.append(np.array([value]))
+    assert ring.build_window(np.array([np.inf, 7.0])).T.tolist() == [[1, 2, 2], [7, 7, 7]]
 
 
 @pytest.mark.parametrize(

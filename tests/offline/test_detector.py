@@ -14,8 +14,8 @@ from streamrrcf import (
     load,
     thresholds,
 )
-from streamrrcf.offline import series as series_module
-from streamrrcf.offline.series import compute_feature_blocks
+from streamrrcf.offline import windows as windows_module
+from streamrrcf.offline.windows import compute_feature_blocks
 from tests.detector_helpers import make_noise
 from tests.forest.reference_forest import compute_tree_score, read_trees
 
@@ -58,9 +58,9 @@ def compute_reference_features(rows, features, window, stride):
 
 @pytest.mark.parametrize("features", ["stats", "raw"])
 @pytest.mark.parametrize(("window", "stride"), [(2, 1), (7, 1), (7, 3), (7, 7), (7, 20), (101, 1)])
-@pytest.mark.parametrize("block_readings", [1, 50, 2**15])
-def test_window_features_match_reference(features, window, stride, block_readings, monkeypatch):
-    monkeypatch.setattr(series_module, "_BLOCK_READINGS", block_readings)
+@pytest.mark.parametrize("block_size", [1, 50, 2**15])
+def test_window_features_match_reference(features, window, stride, block_size, monkeypatch):
+    monkeypatch.setattr(windows_module, "_BLOCK_VALUE_COUNT", block_size)
     rows = make_noise(101, 2)
     result = np.concatenate(list(compute_feature_blocks(rows, features, window, stride)))
     assert len(result) == (101 - window) // stride + 1
