@@ -1,6 +1,7 @@
 """Writing files so that a crash or a power cut leaves either the old one or the new one."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -46,6 +47,9 @@ def fsync_directory(directory: Path) -> None:
         descriptor = os.open(directory, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some file systems cannot sync a directory
+                raise
         finally:
             os.close(descriptor)
 
