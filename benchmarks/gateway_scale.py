@@ -21,6 +21,7 @@ import psutil
 from benchmarks.gateway_harness import Mosquitto, WatchProcess, publish_all
 from benchmarks.timing import STREAMRRCF
 from streamrrcf import Fleet, StreamRRCF
+from streamrrcf.core.times import NUMERIC_TIME
 from streamrrcf.fleet.checkpoint_store import CheckpointStore, DeviceRecord, generate_file_name
 from streamrrcf.fleet.device_status import DeviceStatus
 from streamrrcf.fleet.journaled import JournaledFleet
@@ -103,7 +104,8 @@ def measure_pause(args):
             JournaledFleet(directory) as fleet,
         ):
             state, pauses = GatewayState(fleet), []
-            state.arrivals.add_arrivals(dict.fromkeys(keys, START_TIME), time.time(), learn=True)
+            last_times = dict.fromkeys(keys, (START_TIME, NUMERIC_TIME))
+            state.arrivals.add_arrivals(last_times, time.time(), learn=True)
             # The same number of steps for both sizes, since a maximum grows with their number.
             for _ in range(args.devices // device_count):
                 run_cycle(fleet, keys)

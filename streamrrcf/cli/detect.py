@@ -29,12 +29,12 @@ from streamrrcf.cli.input_file import (
     read_maintenance,
 )
 from streamrrcf.cli.input_options import add_input_options, get_input_options
+from streamrrcf.cli.memory_options import add_memory_option
 from streamrrcf.cli.plot_options import add_plot_option, check_parent_directory, prepare_figure
 from streamrrcf.cli.scorers import FleetScorer, Scorer
-from streamrrcf.core.times import Times
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.io.batches import reverse_on_disk
 from streamrrcf.io.file_reader import SensorFile
-from streamrrcf.io.intervals import Intervals
 from streamrrcf.io.options import format_names
 from streamrrcf.io.prefetch import prefetch_items
 from streamrrcf.pipeline.config import DetectorConfig
@@ -53,12 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="resume from this saved state if it exists, and save to it at the end: "
         "a file, or a directory if the input has keys",
     )
-    parser.add_argument(
-        "--memory",
-        type=int,
-        metavar="MIB",
-        help="with keys: the memory for detectors; the others are evicted to disk",
-    )
+    add_memory_option(parser)
     add_plot_option(parser)
     parser.add_argument("--plot-key", metavar="KEY", help="the key to draw (default: the first)")
     parser.add_argument(
@@ -73,8 +68,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     params, options = get_detector_params(args), get_input_options(args)
-    if args.memory is not None and args.memory < 1:
-        raise ValueError(f"--memory must be at least 1 MiB, not {args.memory}")
     if args.state:
         check_parent_directory("--state", args.state)
     if not (args.state and args.state.exists()):
@@ -84,10 +77,10 @@ def run(args: argparse.Namespace) -> int:
     elif args.plot_key is not None or args.plot_incident is not None or args.faults:
         raise ValueError("--plot-key, --plot-incident and --faults need --plot")
     with open_sensor_file(args.file, options) as file:
-        maintenance = read_maintenance(args.maintenance, file, options)
+        maintenance = read_maintenance(args.maintenance, file)
         if file.key_columns or (args.state and args.state.is_dir()):
             scorer: Scorer = FleetScorer(
-                file.channels, params, args.state, [*file.keys], args.memory
+                file.channels, params, args.state, [*file.keys], args.memory_budget
             )
         else:
             scorer = Scorer(file.channels, params, args.state)
@@ -98,12 +91,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _write_output(
-    file: SensorFile, scorer: Scorer, maintenance: Intervals | None, args: argparse.Namespace
+    file: SensorFile, scorer: Scorer, maintenance: Intervals, args: argparse.Namespace
 ) -> None:
     scored_batches = _score_file(file, scorer, maintenance, args.plot_incident is not None)
     if args.plot:
         key = _select_plot_key(file, args.plot_key)
-        faults = args.faults and read_file_intervals(args.faults, file, get_input_options(args))
+        faults = read_file_intervals(args.faults, file).select_key(key)
         scored_batches = _draw_batches(scored_batches, file, scorer, key, faults, args)
     if args.incidents:
         for _ in scored_batches:
@@ -114,14 +107,16 @@ def _write_output(
     format_rows = functools.partial(format_result_rows, scorer, -1 if file.is_newest_first else 1)
     with ThreadPoolExecutor(1) as executor:  # formats one batch while the next is scored
         chunks = executor.map(format_rows, scored_batches, buffersize=1)
-        for chunk in reverse_on_disk(chunks) if file.is_newest_first else chunks:
+        if file.is_newest_first:
+            chunks = reverse_on_disk(chunks)
+        for chunk in chunks:
             write_results(chunk)
     if silence_count := sum(incident.kind == "silence" for incident in scorer.incidents.values()):
         logger.info("silence incidents: %d (see --incidents)", silence_count)
 
 
 def _score_file(
-    file: SensorFile, scorer: Scorer, maintenance: Intervals | None, record_expected: bool
+    file: SensorFile, scorer: Scorer, maintenance: Intervals, record_expected: bool
 ) -> Iterator[ScoredBatch]:
     order_check = TimeOrderCheck(file)
     row_count = old_row_count = alarm_count = ready_count = 0
@@ -162,7 +157,7 @@ def _draw_batches(
     file: SensorFile,
     scorer: Scorer,
     key: str,
-    faults: Intervals | None,
+    faults: Intervals,
     args: argparse.Namespace,
 ) -> Iterator[ScoredBatch]:
     """Pass the batches through, and save the figure of `key` after the last one."""
@@ -177,8 +172,8 @@ def _draw_batches(
     for batch, results, explanations in scored_batches:
         record_incidents()
         if len(rows := np.flatnonzero(batch.key_codes == key_code)):
-            recorder.add_rows(batch.values, Times(batch.times, batch.zones), results, rows)
+            recorder.add_rows(batch.values, batch.get_times(), results, rows)
         yield batch, results, explanations
     record_incidents()
     title = get_file_title(args.file) + (f": {key}" if key else "")
-    recorder.save(args.plot, title, faults.get_intervals(key) if faults else [])
+    recorder.save(args.plot, title, faults)

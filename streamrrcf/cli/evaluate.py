@@ -15,7 +15,6 @@ from streamrrcf.cli.detector_options import add_detector_options, get_detector_p
 from streamrrcf.cli.input_file import (
     TimeOrderCheck,
     add_file_argument,
-    compute_interval_mask,
     get_file_title,
     open_sensor_file,
     read_file_intervals,
@@ -23,7 +22,7 @@ from streamrrcf.cli.input_file import (
 )
 from streamrrcf.cli.input_options import add_input_options, get_input_options
 from streamrrcf.cli.plot_options import add_plot_option, prepare_figure
-from streamrrcf.core.times import Times
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.evaluation import Evaluation, evaluate
 from streamrrcf.evaluation.labels import interpolate_missing
 from streamrrcf.io.arrays import parse_numbers
@@ -78,9 +77,9 @@ def run(args: argparse.Namespace) -> int:
     if args.label_column:
         options = dataclasses.replace(options, keep=[*options.keep, args.label_column])
     with open_sensor_file(args.file, options) as file:
-        maintenance = read_maintenance(args.maintenance, file, options)
-        faults = args.faults and read_file_intervals(args.faults, file, options)
-        label_column = None if faults else _find_label_column(file, args.label_column)
+        maintenance = read_maintenance(args.maintenance, file)
+        faults = read_file_intervals(args.faults, file)
+        label_column = None if args.faults else _find_label_column(file, args.label_column)
         file.copied_columns = [label_column] if label_column else []
         table = concatenate_batches(list(file.read_batches()))
     order_check = TimeOrderCheck(file)
@@ -92,13 +91,13 @@ def run(args: argparse.Namespace) -> int:
     for key, rows in zip(file.keys, rows_by_key, strict=False):
         batch = table.take_rows(rows)
         labels: Any = (
-            _read_labels(batch, file, label_column) if label_column else faults.get_intervals(key)
+            _read_labels(batch, file, label_column) if label_column else faults.select_key(key)
         )
         report = evaluate(
             batch.values,
             labels,
-            t=Times(batch.times, batch.zones) if file.schema.time_kind else None,
-            skip=compute_interval_mask(maintenance, batch, file),
+            t=batch.get_times(),
+            skip=maintenance.select_key(key).compute_mask(batch.get_times()),
             thresholds=args.thresholds,
             rows_before=args.rows_before,
             rows_after=args.rows_after,
@@ -115,10 +114,10 @@ def _save_plot(batch: Batch, report: Evaluation, path: Path, title: str) -> None
     recorder, rows = RunRecorder(list(batch.values)), np.arange(len(batch.lines))
     for incident in report.results.incidents:
         recorder.record_incident(incident)
-    recorder.add_rows(batch.values, Times(batch.times, batch.zones), report.results, rows)
+    recorder.add_rows(batch.values, batch.get_times(), report.results, rows)
     times = rows if np.isnan(batch.times).all() else interpolate_missing(batch.times)
-    faults = [(float(times[event.start]), float(times[event.end])) for event in report.events]
-    recorder.save(path, title, faults)
+    faults = [sorted(times[[event.start, event.end]]) for event in report.events]
+    recorder.save(path, title, Intervals(faults))
 
 
 def _find_label_column(file: SensorFile, requested_name: str | None) -> str:

@@ -15,9 +15,10 @@ import numpy as np
 
 from streamrrcf._typing import BoolArray
 from streamrrcf.cli.console import show_progress
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.io.batches import Batch
 from streamrrcf.io.file_reader import SensorFile
-from streamrrcf.io.intervals import Intervals, read_intervals
+from streamrrcf.io.intervals import read_interval_file
 from streamrrcf.io.options import InputOptions, format_names
 
 logger = logging.getLogger(__name__)
@@ -79,34 +80,27 @@ def _log_schema(file: SensorFile) -> None:
             break
 
 
-def read_file_intervals(path: Path, file: SensorFile, options: InputOptions) -> Intervals:
+def read_file_intervals(path: Path | None, file: SensorFile) -> Intervals:
     """Read intervals for `file`, and warn of keys that it lacks."""
-    intervals = read_intervals(path, options)
-    if unknown_keys := [key for key in intervals.by_key if key and key not in file.keys]:
+    intervals = read_interval_file(path, file.options) if path else Intervals()
+    if unknown_keys := [key for key in intervals.by_key if key not in file.keys]:
         logger.warning("%s has keys that the input lacks: %s", path, format_names(unknown_keys))
     return intervals
 
 
-def read_maintenance(
-    path: Path | None, file: SensorFile, options: InputOptions
-) -> Intervals | None:
+def read_maintenance(path: Path | None, file: SensorFile) -> Intervals:
     if path and not file.schema.time_kind:
         raise ValueError("--maintenance needs a time column (see --time-column)")
-    return read_file_intervals(path, file, options) if path else None
+    return read_file_intervals(path, file)
 
 
-def compute_interval_mask(
-    intervals: Intervals | None, batch: Batch, file: SensorFile
-) -> BoolArray | None:
+def compute_interval_mask(intervals: Intervals, batch: Batch, file: SensorFile) -> BoolArray:
     """Return which rows lie in an interval of their key."""
-    if intervals is None:
-        return None
-    mask = np.zeros(len(batch.lines), bool)
-    for key in intervals.by_key:
-        rows = np.flatnonzero(batch.key_codes == file.keys.get(key, -1)) if key else slice(None)
-        starts, ends = intervals.get_bounds(key)
-        max_ends = np.array([-np.inf, *ends])[np.searchsorted(starts, batch.times[rows], "right")]
-        mask[rows] |= batch.times[rows] <= max_ends
+    times = batch.get_times()
+    mask = intervals.compute_mask(times)
+    for key, key_intervals in intervals.by_key.items():
+        rows = np.flatnonzero(batch.key_codes == file.keys.get(key, -1))
+        mask[rows] = key_intervals.compute_mask(times.take(rows))
     return mask
 
 
@@ -123,8 +117,8 @@ class TimeOrderCheck:
         steps = batch.compute_time_steps(self._last_times)
         self.end_time = float(np.fmax.reduce(self._last_times))
         masks = {"earlier": steps < 0, "repeated": steps == 0, "unknown": np.isnan(batch.times)}
-        for kind, mask in masks.items() if self._file.schema.time_kind else ():
-            if mask.any():
+        for kind, mask in masks.items():
+            if self._file.schema.time_kind and mask.any():
                 self._counts[kind] += int(mask.sum())
                 self._first_lines.setdefault(kind, batch.lines[mask.argmax()])
 

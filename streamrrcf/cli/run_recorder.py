@@ -1,15 +1,16 @@
 """The figure of `detect --plot`, from a bounded number of the input's rows."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta, timezone
 from pathlib import Path
 
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray
 from streamrrcf.cli.plot_options import save_figure
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.core.results import Incident, Results
-from streamrrcf.core.times import NAIVE_TIME, NUMERIC_TIME, Times, restore_time
+from streamrrcf.core.times import NUMERIC_TIME, Times, restore_time
+from streamrrcf.plot.downsampling import select_extrema
 from streamrrcf.plot.incidents import MAX_CONTEXT_ROWS, draw_detail, draw_overview
 from streamrrcf.plot.inputs import Table
 from streamrrcf.plot.panels import ScoreSeries
@@ -20,7 +21,7 @@ MAX_BUCKET_COUNT = 4096  # several per pixel
 MAX_TRACKED_CHANNELS = 16  # with more, nearly every row would be an extremum of some channel
 MAX_PENDING_ROWS = 5 * MAX_CONTEXT_ROWS  # a silence opens some time after its start
 # Columns of the buffer. The channels follow, and then their expected values and deviations.
-_INDEX, _THRESHOLD, _TIME, _SCORE, _FIRST_CHANNEL = range(5)
+_INDEX, _THRESHOLD, _ZONE, _TIME, _SCORE, _FIRST_CHANNEL = range(6)
 
 
 class RunRecorder:
@@ -37,29 +38,23 @@ class RunRecorder:
         self._next_index = start_index
         self._incidents: dict[int, Incident] = {}
         self._buffer: FloatArray = np.empty((0, 0))
-        self._zone: float | None = None
         self._is_downsampled = False
         tracked_count = len(channel_names) if len(channel_names) <= MAX_TRACKED_CHANNELS else 0
-        self._tracked_columns = range(_TIME, _FIRST_CHANNEL + tracked_count)
+        self._tracked_columns = slice(_TIME, _FIRST_CHANNEL + tracked_count)
+        self._max_row_count = 3 * MAX_BUCKET_COUNT * (_FIRST_CHANNEL - _TIME + tracked_count)
 
     def record_incident(self, incident: Incident) -> None:
         """Store the latest state of an incident. Call it before `add_rows` gets its rows."""
         self._incidents[incident.id] = incident
 
     def add_rows(
-        self,
-        values: Mapping[str, FloatArray],
-        times: Times | None,
-        results: Results,
-        rows: IntArray,
+        self, values: Mapping[str, FloatArray], times: Times, results: Results, rows: IntArray
     ) -> None:
         """Append `rows` of a batch, which are the drawn stream's next samples."""
         indices = self._next_index + np.arange(len(rows))
         self._next_index += len(rows)
-        seconds = np.full(len(rows), np.nan) if times is None else times.seconds[rows]
-        if self._zone is None and times is not None and np.isfinite(seconds).any():
-            self._zone = float(times.zones[rows][np.isfinite(seconds)][0])
-        columns = [indices, results.threshold[rows], seconds, results.score[rows]]
+        seconds, zones = times.take(rows)
+        columns = [indices, results.threshold[rows], zones, seconds, results.score[rows]]
         columns += [values[name][rows] for name in self._channel_names]
         if results.expected is not None and results.expected_std is not None:
             cells = np.ix_(rows, [results.channels.index(name) for name in self._channel_names])
@@ -68,24 +63,20 @@ class RunRecorder:
         self._buffer = np.concatenate([self._buffer.reshape(-1, new_rows.shape[1]), new_rows])
         if self._incident_id is not None:
             self._drop_distant_rows(self._incidents.get(self._incident_id))
-        if len(self._buffer) > 3 * MAX_BUCKET_COUNT * len(self._tracked_columns):
+        if len(self._buffer) > self._max_row_count:
             self._downsample()
 
-    def save(self, path: Path, title: str, faults: Sequence[tuple[float, float]] = ()) -> None:
-        """Draw the figure. `faults` are in seconds or, if there are no times, sample indices."""
+    def save(self, path: Path, title: str, faults: Intervals) -> None:
+        """Draw the figure. If there are no times, `faults` are sample indices."""
         if not len(self._buffer):
             raise ValueError(f"--plot {path}: no row was scored, so there is nothing to draw")
         if self._is_downsampled:
             self._downsample()  # so that the last rows have the density of the others
         recording = self._create_recording()
-        zone = NUMERIC_TIME if self._zone is None else self._zone
-        fault_log = [(restore_time(start, zone), restore_time(end, zone)) for start, end in faults]
         if self._incident_id is None:
-            figure = draw_overview(
-                recording, list(self._incidents.values()), fault_log, title=title
-            )
+            figure = draw_overview(recording, list(self._incidents.values()), faults, title=title)
         elif incident := self._incidents.get(self._incident_id):
-            figure = draw_detail(recording, incident, fault_log)
+            figure = draw_detail(recording, incident, faults)
         else:
             ids = self._incidents.keys()
             known = f"its ids are {min(ids)} to {max(ids)}" if ids else "it has none"
@@ -96,13 +87,15 @@ class RunRecorder:
 
     def _create_recording(self) -> Recording:
         buffer = np.where(np.isfinite(self._buffer), self._buffer, np.nan)
-        indices = buffer[:, _INDEX]
-        if self._zone is None or np.isnan(buffer[:, _TIME]).all():
+        indices, seconds, zones = buffer.T[[_INDEX, _TIME, _ZONE]]
+        first = np.isfinite(seconds).argmax()
+        if np.isnan(seconds[first]):
             time = TimeColumn(indices, label="sample")
-        elif self._zone in (NUMERIC_TIME, NAIVE_TIME):
-            time = TimeColumn(buffer[:, _TIME], has_dates=self._zone == NAIVE_TIME)
+        elif zones[first] == NUMERIC_TIME:
+            time = TimeColumn(seconds)
         else:
-            time = TimeColumn(buffer[:, _TIME], True, timezone(timedelta(seconds=self._zone)))
+            time_zone = getattr(restore_time(0, zones[first]), "tzinfo", None)
+            time = TimeColumn(seconds, zones, time_zone)
         channel_columns = buffer[:, _FIRST_CHANNEL:]
         block_count = channel_columns.shape[1] // len(self._channel_names)
         values, *expectations = np.hsplit(channel_columns, block_count)
@@ -124,15 +117,6 @@ class RunRecorder:
         indices = self._buffer[:, _INDEX]
         # A power of two, so that buckets nest as they grow.
         bucket_size = 1 << int(np.ptp(indices) // MAX_BUCKET_COUNT).bit_length()
-        starts = np.flatnonzero(np.diff(indices // bucket_size, prepend=-1))
-        sizes = np.diff(starts, append=len(indices))
-        retained = [np.array([0, len(indices) - 1])]
-        for column in self._tracked_columns:
-            values = self._buffer[:, column]
-            for reducer in (np.fmin, np.fmax):
-                extrema = reducer.reduceat(values, starts).repeat(sizes)
-                # An all-NaN bucket retains a row too, which shows as a gap.
-                matches = np.flatnonzero((values == extrema) | np.isnan(extrema))
-                retained.append(matches[matches.searchsorted(starts)])
-        self._buffer = self._buffer[np.unique(np.concatenate(retained))]
+        curves = self._buffer.T[self._tracked_columns]
+        self._buffer = self._buffer[select_extrema(curves, indices // bucket_size)]
         self._is_downsampled = True

@@ -11,13 +11,12 @@ import numpy as np
 
 from streamrrcf._typing import BoolArray, IntArray
 from streamrrcf.core.results import Explanation, Incident, Results
-from streamrrcf.core.times import Times
 from streamrrcf.detectors.stream import StreamRRCF
 from streamrrcf.io.batches import Batch
 from streamrrcf.io.options import format_names, match_name
 from streamrrcf.loading import load
 from streamrrcf.samples.channels import MAX_CHANNELS
-lazy from streamrrcf.fleet.fleet import MEMORY_BUDGET, Fleet
+lazy from streamrrcf.fleet.fleet import Fleet
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +53,11 @@ class Scorer:
         self.sample_counts = [detector.n_seen]
 
     def score_batch(
-        self, batch: Batch, skip: BoolArray | None, record_expected: bool = False
+        self, batch: Batch, skip: BoolArray, record_expected: bool = False
     ) -> tuple[Results, Explanations]:
         explanations: Explanations = {}
         table = {self._channels[name]: values for name, values in batch.values.items()}
-        times = Times(batch.times, batch.zones)
-        options = {"on_alarm": explanations.__setitem__, "t": times, "skip": skip}
+        options = {"on_alarm": explanations.__setitem__, "t": batch.get_times(), "skip": skip}
         results = self._process_table(table, batch.key_codes, record_expected, options)
         results.channels = tuple(map(self.get_column_name, results.channels))
         return results, explanations
@@ -106,7 +104,7 @@ class FleetScorer(Scorer):
         params: dict[str, Any],
         state_path: Path | None,
         keys: list[str],
-        memory_mib: int | None,
+        memory_budget: int,
     ) -> None:
         if state_path and state_path.is_file():
             raise ValueError(
@@ -114,9 +112,8 @@ class FleetScorer(Scorer):
                 "pass --join-tags for a long table, or start a new state"
             )
         self.incidents = {}
-        budget = MEMORY_BUDGET if memory_mib is None else memory_mib * 2**20
         self._fleet = fleet = Fleet(
-            state_path, memory_budget=budget, max_channels=MAX_CHANNELS, **params
+            state_path, memory_budget=memory_budget, max_channels=MAX_CHANNELS, **params
         )
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)

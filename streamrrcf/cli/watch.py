@@ -5,7 +5,6 @@ import argparse
 import contextlib
 import dataclasses
 import logging
-import re
 import secrets
 import sys
 import threading
@@ -16,8 +15,10 @@ from streamrrcf.cli.broker_options import add_broker_options, read_login
 from streamrrcf.cli.config_file import read_config_file
 from streamrrcf.cli.detector_options import add_detector_options, get_detector_params
 from streamrrcf.cli.input_options import add_input_options, get_input_options
+from streamrrcf.cli.memory_options import add_memory_option
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.core.validation import check_integer, check_number
-from streamrrcf.fleet.fleet import MAX_DEVICE_CHANNELS, MEMORY_BUDGET
+from streamrrcf.fleet.fleet import MAX_DEVICE_CHANNELS
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway.checkpointer import CHECKPOINT_INTERVAL_SECONDS, Checkpointer
 from streamrrcf.gateway.control import ControlServer
@@ -34,15 +35,13 @@ from streamrrcf.gateway.silence import SilenceMonitor
 from streamrrcf.gateway.state import GatewayState
 from streamrrcf.gateway.stdin_source import StreamSource
 from streamrrcf.gateway.stdout_sink import StreamSink
-from streamrrcf.io.intervals import read_intervals
+from streamrrcf.io.intervals import read_interval_file
 from streamrrcf.io.messages import MessageParser
 from streamrrcf.io.stream_parser import StreamParser
 from streamrrcf.samples.channels import MAX_KEYS
 lazy from streamrrcf.gateway.metrics import GatewayCollector, serve_metrics
 
 logger = logging.getLogger(__name__)
-
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([KMG])i?B?", re.IGNORECASE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metrics-port", type=int, metavar="PORT", help="serve Prometheus metrics at /metrics")
     add("--metrics-host", default="127.0.0.1", metavar="ADDRESS", help="default: 127.0.0.1")
 
-    add = parser.add_argument_group("state and limits").add_argument
+    limits = parser.add_argument_group("state and limits")
+    add = limits.add_argument
     add("--state", metavar="DIRECTORY", help="keep the journal and checkpoints here, and resume")
     add("--config", type=Path, metavar="FILE", help="TOML detector settings by key or pattern")
     add(
@@ -67,13 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="the longest time between checkpoints, which shorten the journal (default: 21600)",
     )
-    add(
-        "--memory-budget",
-        type=_parse_size,
-        default=MEMORY_BUDGET,
-        metavar="SIZE",
-        help=f"for detectors; the rest are evicted to disk (default: {MEMORY_BUDGET // 2**20}M)",
-    )
+    add_memory_option(limits)
     for option, default, description in (
         ("--max-keys", MAX_KEYS, "the maximum number of devices"),
         ("--max-channels", MAX_DEVICE_CHANNELS, "the maximum number of channels of a device"),
@@ -117,9 +111,7 @@ def _create_service(
     topics = OutputTopics(args.publish, args.status_topic) if args.publish else None
     is_own_topic = topics.contains if topics else is_status_topic
     validate_filters(args.topic or (), is_own_topic)
-    is_maintenance = (
-        read_intervals(args.maintenance, options).contains if args.maintenance else None
-    )
+    maintenance = read_interval_file(args.maintenance, options) if args.maintenance else Intervals()
 
     fleet = stack.enter_context(_open_fleet(args))
     control = None
@@ -154,8 +146,8 @@ def _create_service(
         state,
         source,
         sink,
-        Scorer(fleet, counters, selection, is_maintenance),
-        SilenceMonitor(fleet, state.arrivals, is_maintenance, time.time()),
+        Scorer(fleet, counters, selection, maintenance),
+        SilenceMonitor(fleet, state.arrivals, maintenance, time.time()),
         Checkpointer(fleet, state, counters, interval),
         control,
         connection,
@@ -187,9 +179,3 @@ def _get_client_id(fleet: JournaledFleet, state: GatewayState) -> str:
         if fleet.is_persistent:
             state.write_checkpoint()  # into the mirrored index, not only the journal
     return state.session.client_id
-
-
-def _parse_size(text: str) -> int:
-    if not (match := _SIZE.fullmatch(text)):
-        raise argparse.ArgumentTypeError(f"expected a size such as 200M or 1.5G, got {text!r}")
-    return int(float(match[1]) * 2 ** {"K": 10, "M": 20, "G": 30}[match[2].upper()])

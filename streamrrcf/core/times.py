@@ -96,6 +96,11 @@ def restore_time(seconds: float, zone: float) -> datetime | float | None:
     return (_UTC_EPOCH + timedelta(seconds=seconds)).astimezone(timezone(timedelta(seconds=zone)))
 
 
+def get_utc_offset(zone: Any) -> Any:
+    """Return the offset in seconds of a zone, or of each in an array; 0 for the three constants."""
+    return zone * (abs(zone) < 86_400)
+
+
 def is_valid_time(seconds: Any, zone: Any) -> bool:
     """Whether `restore_time` accepts these numbers, or every pair of these arrays."""
     is_datetime = ((abs(zone) < 86_400) | (zone == NAIVE_TIME)) & (seconds > _MIN_DATETIME_SECONDS)

@@ -6,16 +6,10 @@ import numpy as np
 lazy import narwhals
 
 from streamrrcf._typing import BoolArray, FloatArray
-from streamrrcf.core.times import (
-    NAIVE_TIME,
-    NUMERIC_TIME,
-    Times,
-    read_times,
-    restore_time,
-)
+from streamrrcf.core.intervals import Intervals, read_intervals
+from streamrrcf.core.times import NAIVE_TIME, NUMERIC_TIME, Times, restore_time
 from streamrrcf.metrics import mask_segments
 from streamrrcf.samples.column_roles import LABEL_NAME
-from streamrrcf.samples.fault_log import read_fault_log
 from streamrrcf.samples.tables import is_list_of_dicts
 
 
@@ -57,7 +51,7 @@ def read_labels(labels: Any, row_count: int, times: Times | None) -> tuple[BoolA
     if labels is None or np.isscalar(labels):
         raise ValueError(f"labels must be 0/1 labels, a column name or a fault log, not {labels!r}")
     if is_fault_log:
-        return _mask_faults(read_fault_log(labels), row_count, times)
+        return _mask_faults(read_intervals(labels), row_count, times)
     values = np.asarray(labels)
     if len(values) != row_count:
         raise ValueError(f"labels has {len(values):,} values for {row_count:,} rows")
@@ -74,34 +68,27 @@ def interpolate_missing(seconds: FloatArray) -> FloatArray:
     return np.asarray(np.interp(np.arange(len(seconds)), rows, seconds[rows]))
 
 
-def _mask_faults(
-    faults: list[tuple[Any, Any]], row_count: int, times: Times | None
-) -> tuple[BoolArray, int]:
-    if not faults:
+def _mask_faults(faults: Intervals, row_count: int, times: Times | None) -> tuple[BoolArray, int]:
+    if not faults.pairs:
         return np.zeros(row_count, np.bool_), 0
-    try:
-        bounds = read_times(
-            np.fromiter((t for pair in faults for t in pair), object), 2 * len(faults)
-        )
-    except ValueError as error:
-        raise ValueError(f"invalid time in the fault log: {error}") from error
-    starts, ends = bounds.seconds.reshape(-1, 2).T
-    for index in np.flatnonzero(~(starts <= ends)):
-        raise ValueError(
-            f"fault {index} needs a start that is at or before its end: {faults[index]}"
-        )
-
-    seconds = _get_comparable_times(row_count, times, bounds.zones)
+    if times is None:
+        if faults.has_dates:
+            raise ValueError(
+                "the fault log has datetimes, but the samples have no times: "
+                "pass t or a time column, or log row indices"
+            )
+        times = Times(np.arange(float(row_count)), np.full(row_count, NUMERIC_TIME))
+    starts, ends = faults.bounds.T
+    seconds = interpolate_missing(faults.convert_times(times))
     order = np.argsort(seconds, kind="stable")
     seconds = seconds[order]
     is_inside = (ends >= seconds[0]) & (starts <= seconds[-1])
     if not is_inside.any():
-        zone = NUMERIC_TIME if times is None else np.min(times.zones[np.isfinite(times.seconds)])
-        zone = NAIVE_TIME if bounds.zones[0] == NAIVE_TIME else zone
+        zone = NAIVE_TIME if faults.is_naive else np.min(times.zones[np.isfinite(times.seconds)])
         first, last = (restore_time(value, zone) for value in seconds[[0, -1]].tolist())
         raise ValueError(
             f"no fault overlaps the data, which runs from {first} to {last}; "
-            f"the first fault runs from {faults[0][0]} to {faults[0][1]}"
+            f"the first fault runs from {faults.pairs[0][0]} to {faults.pairs[0][1]}"
         )
     first_rows = seconds.searchsorted(starts[is_inside])
     # A fault between two samples labels the second.
@@ -109,24 +96,3 @@ def _mask_faults(
     mask = np.empty(row_count, np.bool_)
     mask[order] = mask_segments(first_rows, end_rows, row_count)
     return mask, int(np.count_nonzero(~is_inside))
-
-
-def _get_comparable_times(row_count: int, times: Times | None, log_zones: FloatArray) -> FloatArray:
-    """Return each row's time on the clock of the fault log."""
-    if times is None:
-        if (log_zones != NUMERIC_TIME).any():
-            raise ValueError("the fault log has datetimes, but X has no times: pass t")
-        return np.arange(row_count, dtype=np.float64)
-    if (log_zones == NAIVE_TIME).all():
-        return interpolate_missing(
-            times.seconds + np.where(_is_offset(times.zones), times.zones, 0)
-        )
-    if (log_zones == NAIVE_TIME).any():
-        raise ValueError("the fault log mixes datetimes with and without a time zone")
-    if _is_offset(log_zones).any() and (times.zones == NAIVE_TIME).any():
-        raise ValueError("the fault log has a time zone, but the times of X have none")
-    return interpolate_missing(times.seconds)
-
-
-def _is_offset(zones: FloatArray) -> BoolArray:
-    return np.abs(zones) < 86_400

@@ -18,6 +18,7 @@ from streamrrcf.fleet.checkpoint_store import CheckpointStore, DeviceRecord
 from streamrrcf.fleet.device_params import DeviceParams, Params
 from streamrrcf.fleet.device_status import DeviceStatus
 from streamrrcf.fleet.header import FleetHeader
+from streamrrcf.fleet.memory import MEMORY_BUDGET
 from streamrrcf.fleet.partitioning import FleetResults, merge_outcomes, split_table
 from streamrrcf.fleet.routing import Router, assign_shards, validate_key
 from streamrrcf.fleet.shard import Outcome
@@ -31,7 +32,6 @@ lazy from streamrrcf.fleet.replay import replay_journal
 
 type IncidentCallback = Callable[[str, Incident], object]
 
-MEMORY_BUDGET = 2**30
 MAX_DEVICE_CHANNELS = 256
 
 

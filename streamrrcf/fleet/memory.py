@@ -5,6 +5,7 @@ import sys
 
 from streamrrcf.detectors.stream import StreamRRCF
 
+MEMORY_BUDGET = 2**30
 # Saving or loading a detector briefly allocates this many further copies of it.
 WORKING_COPY_COUNT = 4
 

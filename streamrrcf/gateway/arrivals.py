@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from streamrrcf.core.times import NO_TIME
 from streamrrcf.gateway.durable import Change, DurableState
 
 # A device is overdue after this multiple of its longest normal gap, and never sooner than this.
@@ -34,6 +35,8 @@ class DeviceArrivals(msgspec.Struct, array_like=True, gc=False):
         day and a week later, and at any time if it recurs soon, as with uploads in batches.
     clock_offset
         The smallest difference between a message's arrival time and its own time.
+    zone
+        That of the latest message's time, as `read_time` returns it.
     """
 
     last_arrival: float
@@ -41,6 +44,7 @@ class DeviceArrivals(msgspec.Struct, array_like=True, gc=False):
     longest_gap: float = 0.0
     long_gaps: Sequence[tuple[float, float]] = ()
     clock_offset: float | None = None
+    zone: float = NO_TIME
 
     @property
     def timeout(self) -> float:
@@ -96,7 +100,9 @@ class ArrivalLog(DurableState):
     def resume_time(self) -> float:
         return self.outages[-1][1] if self.outages else 0.0
 
-    def add_arrivals(self, last_times: Mapping[str, float | None], now: float, learn: bool) -> None:
+    def add_arrivals(
+        self, last_times: Mapping[str, tuple[float, float] | None], now: float, learn: bool
+    ) -> None:
         """Record a message of each key, with its own time. `learn` is False in a backlog."""
         resume_time = self.resume_time
         for key, last_time in last_times.items():
@@ -106,7 +112,8 @@ class ArrivalLog(DurableState):
                 device.add_gap(now - device.last_arrival)
             device.last_arrival = now
             if last_time is not None:
-                offset = now - last_time
+                seconds, device.zone = last_time
+                offset = now - seconds
                 if device.clock_offset is None or offset < device.clock_offset:
                     device.clock_offset = offset
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.core.times import NUMERIC_TIME
 from streamrrcf.fleet.fleet import Fleet
 from streamrrcf.fleet.journal import JournalSample
@@ -36,29 +37,27 @@ class ScoredBatch:
 
 class Scorer:
     def __init__(
-        self,
-        fleet: Fleet,
-        counters: Counters,
-        selection: OutputSelection,
-        is_maintenance: Callable[[str, float], bool] | None,
+        self, fleet: Fleet, counters: Counters, selection: OutputSelection, maintenance: Intervals
     ) -> None:
         self.selection = selection
         self._fleet = fleet
         self._counters = counters
-        self._is_maintenance = is_maintenance
+        self._maintenance = maintenance
 
     def score_batch(
         self, batch: Batch, now: float, wait_for_disk: Callable[[OSError], None]
     ) -> ScoredBatch:
         """Score the samples. For as long as a device cannot be loaded, call `wait_for_disk`."""
-        is_maintenance = self._is_maintenance
+        maintenance = self._maintenance
+        has_intervals = bool(maintenance.pairs or maintenance.by_key)
         samples: list[JournalSample] = [
             (
                 key,
                 values,
                 # A datetime has microseconds, and every route to the detector must agree on it.
                 None if t is None else (t if zone == NUMERIC_TIME else round(t * 1e6) / 1e6, zone),
-                is_maintenance is not None and is_maintenance(key, now if t is None else t),
+                has_intervals
+                and maintenance.select_key(key).contains(now if t is None else t, zone),
             )
             for key, t, _, values, zone in batch.samples
         ]

@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.core.results import Incident
 from streamrrcf.core.times import read_time
 from streamrrcf.fleet.journaled import JournaledFleet
@@ -33,15 +34,11 @@ class SilenceMonitor:
     """
 
     def __init__(
-        self,
-        fleet: JournaledFleet,
-        arrivals: ArrivalLog,
-        is_maintenance: Callable[[str, float], bool] | None,
-        now: float,
+        self, fleet: JournaledFleet, arrivals: ArrivalLog, maintenance: Intervals, now: float
     ) -> None:
         self._fleet = fleet
         self._arrivals = arrivals
-        self._is_maintenance = is_maintenance or (lambda key, seconds: False)
+        self._maintenance = maintenance
         self._outage_cause = "watch"
         # By key: its last arrival, and the wait at which it is next examined.
         self._next_checks: dict[str, tuple[float, float]] = {}
@@ -82,7 +79,8 @@ class SilenceMonitor:
             wait = now - max(device.last_arrival, resume_time)
             if wait <= device.timeout:
                 continue
-            if self._is_maintenance(key, now - (device.clock_offset or 0.0)):
+            device_time = now - (device.clock_offset or 0.0)
+            if self._maintenance.select_key(key).contains(device_time, device.zone):
                 self._maintenance_ends[key] = now
             wait = min(wait, now - self._maintenance_ends.get(key, 0.0))
             last_arrival, timeout = self._next_checks.get(key, (None, 0.0))
@@ -124,8 +122,8 @@ class SilenceMonitor:
     def _is_excused(self, key: str, incident: Incident) -> bool:
         if incident.kind != "silence" or incident.start_time is None or incident.end_time is None:
             return False
-        start, end = read_time(incident.start_time)[0], read_time(incident.end_time)[0]
-        if self._is_maintenance(key, (start + end) / 2):
+        (start, zone), (end, _) = read_time(incident.start_time), read_time(incident.end_time)
+        if self._maintenance.select_key(key).contains((start + end) / 2, zone):
             return True
         device = self._arrivals.devices.get(key)
         offset = (device and device.clock_offset) or 0.0

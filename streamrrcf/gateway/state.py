@@ -69,7 +69,7 @@ class GatewayState:
 
     def _add_arrivals(self, samples: Sequence[JournalSample], annotation: _Annotation) -> None:
         if samples and annotation.arrival_time is not None:
-            last_times = {key: t and t[0] for key, _, t, _ in samples}
+            last_times = {key: t for key, _, t, _ in samples}
             self.arrivals.add_arrivals(
                 last_times, annotation.arrival_time, not annotation.is_backlog
             )

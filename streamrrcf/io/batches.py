@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamrrcf._typing import FloatArray, IntArray
+from streamrrcf.core.times import Times
 from streamrrcf.io.schema import Schema
 
 BLOCK_BYTES = 2**19
@@ -33,6 +34,9 @@ class Batch(NamedTuple):
     key_codes: IntArray  # indices into `SensorFile.keys`
     tag_codes: IntArray  # indices into the joined tags
     lines: IntArray
+
+    def get_times(self) -> Times:
+        return Times(self.times, self.zones)
 
     def take_rows(self, rows: IntArray) -> Batch:
         columns = ({name: array.take(rows) for name, array in f.items()} for f in self[:2])

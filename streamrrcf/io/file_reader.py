@@ -35,7 +35,7 @@ class SensorFile:
     def __init__(
         self, path: Path, options: InputOptions, on_progress: Callable[[float], object] = float
     ) -> None:
-        self._options, self.row_count = options, 0
+        self.options, self.row_count = options, 0
         self._reader = self._open_reader(path)
         self.columns: dict[str, Column] = {}
         for block in prefetch_items(self._reader.read_blocks()):
@@ -88,17 +88,17 @@ class SensorFile:
         with path.open("rb") as file:
             signature = file.read(4)
         if signature not in WORKBOOK_SIGNATURES:
-            return ParquetReader(path) if signature == b"PAR1" else TextReader(path, self._options)
+            return ParquetReader(path) if signature == b"PAR1" else TextReader(path, self.options)
         self._export = tempfile.NamedTemporaryFile(delete_on_close=False)  # noqa: SIM115
         self._export.close()  # the file is deleted with this object
-        export_sheet(path, self._options.sheet, Path(self._export.name))
-        options = dataclasses.replace(self._options, delimiter=",", encoding="utf-8", format="csv")
+        export_sheet(path, self.options.sheet, Path(self._export.name))
+        options = dataclasses.replace(self.options, delimiter=",", encoding="utf-8", format="csv")
         return TextReader(Path(self._export.name), options)
 
     def _add_block(self, block: Block) -> None:
         columns, delimiter = self.columns, self._reader.delimiter
         for name, array in block.columns.items():
-            columns.setdefault(name, Column(name, self._options, delimiter, columns.values()))
+            columns.setdefault(name, Column(name, self.options, delimiter, columns.values()))
             arrays.add_cells(columns[name], array, lambda n: self.format_location(block.lines[n]))
         if len(columns) > MAX_COLUMNS:
             raise ValueError(f"{len(columns):,} fields exceed the limit of {MAX_COLUMNS:,}")
@@ -118,7 +118,7 @@ class SensorFile:
             kinds += [] if column.get_fraction("text") < 1 else ["text"]
             invalid = [kind for kind in column.examples if kind in kinds]
             has_mixed_types = schema.tag_columns and name == schema.value_column
-            if invalid and not (self._options.lenient or has_mixed_types):
+            if invalid and not (self.options.lenient or has_mixed_types):
                 raise ValueError(f"{column.format_invalid(invalid[0])}; --lenient makes it missing")
 
     def _convert_blocks(self) -> Iterator[Batch]:

@@ -1,5 +1,7 @@
 """Downsampling of lines and markers, which bounds the drawing time and the file size."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray
@@ -9,21 +11,30 @@ LINE_BUCKET_COUNT = 2000
 MARKER_GRID_SIZE = 500
 
 
-def select_extrema(values: FloatArray) -> IntArray:
-    """Return the indices of the minimum and maximum of each bucket, which retains every spike.
-
-    An all-NaN bucket yields the index of a NaN, which retains the gap.
-    """
-    bucket_size = -(-len(values) // LINE_BUCKET_COUNT)
+def select_line_rows(curves: Sequence[FloatArray]) -> IntArray:
+    """Return the rows that suffice to draw curves of equal length."""
+    row_count = len(curves[0])
+    bucket_size = -(-row_count // LINE_BUCKET_COUNT)
     if bucket_size <= 2:
-        return np.arange(len(values))
-    padded = np.pad(values, (0, -len(values) % bucket_size), constant_values=np.nan)
-    buckets = padded.reshape(-1, bucket_size)
-    is_missing = np.isnan(buckets)
-    starts = np.arange(0, len(values), bucket_size)
-    minima = starts + np.where(is_missing, np.inf, buckets).argmin(axis=1)
-    maxima = starts + np.where(is_missing, -np.inf, buckets).argmax(axis=1)
-    return np.unique(np.concatenate(([0, len(values) - 1], minima, maxima)))
+        return np.arange(row_count)
+    return select_extrema(curves, np.arange(row_count) // bucket_size)
+
+
+def select_extrema(curves: Iterable[FloatArray], buckets: FloatArray | IntArray) -> IntArray:
+    """Return the first and last row, and those of each curve's minimum and maximum in each bucket.
+
+    `buckets` has each row's bucket, ascending. This retains every spike, and an all-NaN bucket
+    retains a NaN, which shows as a gap.
+    """
+    starts = np.flatnonzero(np.diff(buckets, prepend=-1))
+    sizes = np.diff(starts, append=len(buckets))
+    retained = [np.array([0, len(buckets) - 1])]
+    for values in curves:
+        for reducer in (np.fmin, np.fmax):
+            extrema = reducer.reduceat(values, starts).repeat(sizes)
+            matches = np.flatnonzero((values == extrema) | np.isnan(extrema))
+            retained.append(matches[matches.searchsorted(starts)])
+    return np.unique(np.concatenate(retained))
 
 
 def select_distinct_markers(

@@ -6,34 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.core.times import (
-    NAIVE_TIME,
-    NO_TIME,
-    TIME_TYPES,
-    read_time,
-    read_times,
-    restore_time,
-)
+from streamrrcf.core.times import NO_TIME, NUMERIC_TIME, read_time, read_times
 
 
 class TimeColumn(NamedTuple):
-    """One value per row, NaN where it is missing: Unix seconds if `has_dates`."""
+    """One value per row, NaN where it is missing. Datetimes are Unix seconds, and have `zones`."""
 
     values: FloatArray
-    has_dates: bool = False
-    time_zone: tzinfo | None = None
+    zones: FloatArray | None = None  # as in `Times`
+    time_zone: tzinfo | None = None  # of the tick labels
     label: str = "time"
 
     def take(self, rows: Any) -> TimeColumn:
-        return self._replace(values=self.values[rows])
-
-    def to_seconds(self, time: Any) -> float:
-        """Convert a datetime. A naive one is taken to be in `time_zone`."""
-        seconds, zone = read_time(time)
-        if zone == NAIVE_TIME and self.time_zone is not None:
-            naive_time: Any = restore_time(seconds, zone)
-            return read_time(naive_time.replace(tzinfo=self.time_zone))[0]
-        return np.nan if zone == NO_TIME else seconds
+        zones = None if self.zones is None else self.zones[rows]
+        return self._replace(values=self.values[rows], zones=zones)
 
 
 def read_time_column(time: Any, row_count: int, start_index: int = 0) -> TimeColumn:
@@ -48,9 +34,8 @@ def read_time_column(time: Any, row_count: int, start_index: int = 0) -> TimeCol
         raise ValueError("time has only missing values")
     if isinstance(first_time, str):
         raise ValueError(f"time must hold numbers or datetimes, not text such as '{first_time}'")
-    if isinstance(first_time, TIME_TYPES):
-        time_zone = getattr(first_time, "tzinfo", None)
-        return TimeColumn(read_times(time, row_count).seconds, True, time_zone)
+    if read_time(first_time)[1] != NUMERIC_TIME:
+        return TimeColumn(*read_times(time, row_count), getattr(first_time, "tzinfo", None))
     if np.asarray(time).dtype.kind in "fiu":  # drawn in their own unit
         return TimeColumn(np.asarray(time, np.float64))
     return TimeColumn(read_times(time, row_count).seconds)

@@ -8,13 +8,13 @@ lazy from matplotlib.axes import Axes
 
 from streamrrcf._optional import import_extra
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf.core.times import TIME_TYPES
-from streamrrcf.plot.downsampling import select_extrema
+from streamrrcf.core.intervals import read_intervals
+from streamrrcf.core.times import Times
+from streamrrcf.plot.downsampling import select_line_rows
 from streamrrcf.plot.style import FAULT_STYLE
-from streamrrcf.plot.time_column import TimeColumn, read_time_column
-from streamrrcf.samples.fault_log import read_fault_log
+from streamrrcf.plot.time_column import TimeColumn
 
-type Faults = Any  # as `read_fault_log` takes them
+type Faults = Any  # as `read_intervals` takes them
 
 # A line breaks at a time step that exceeds both limits: the first tolerates jitter, and the
 # second is about two pixels.
@@ -34,7 +34,7 @@ class Timeline:
     def __init__(self, time: TimeColumn, faults: Faults = ()) -> None:
         self._time = time
         self.x = _repair_times(self._to_coordinates(time.values))
-        self._faults = [self._convert_fault(fault) for fault in read_fault_log(faults)]
+        self._faults = self._to_coordinates(_convert_faults(faults, time))
 
     def draw_line(
         self, ax: Axes, values: FloatArray, rows: IntArray | slice = slice(None), **style: Any
@@ -54,7 +54,7 @@ class Timeline:
         order = np.argsort(self.x[rows], kind="stable")
         x, curves = self.x[rows][order], [curve[order] for curve in curves]
         gap_ends = _find_gap_ends(x)
-        selected = np.unique(np.concatenate([gap_ends - 1, gap_ends, *map(select_extrema, curves)]))
+        selected = np.unique(np.concatenate([gap_ends - 1, gap_ends, select_line_rows(curves)]))
         breaks = selected.searchsorted(gap_ends)
         return (
             np.insert(x[selected], breaks, x[gap_ends]),
@@ -72,7 +72,7 @@ class Timeline:
                     span = max(start, first_x), min(end, last_x)
                     ax.axvspan(*span, label="known fault", **FAULT_STYLE)
         panels[-1].set_xlabel(self._time.label)
-        if self._time.has_dates:
+        if self._time.zones is not None:
             dates = import_extra("matplotlib.dates", "plot")
             locator = dates.AutoDateLocator(tz=self._time.time_zone)
             panels[-1].xaxis_date(self._time.time_zone)
@@ -84,19 +84,25 @@ class Timeline:
             panels[-1].ticklabel_format(axis="x", scilimits=(-4, 9))
 
     def _to_coordinates(self, values: FloatArray) -> FloatArray:
-        if not self._time.has_dates:
+        if self._time.zones is None:
             return values
         epoch = import_extra("matplotlib.dates", "plot").date2num(np.datetime64(0, "s"))
         return np.asarray(epoch + values / 86_400)
 
-    def _convert_fault(self, fault: tuple[Any, Any]) -> FloatArray:
-        has_dates = self._time.has_dates
-        if any(isinstance(bound, TIME_TYPES) != has_dates for bound in fault):
-            type_name = "datetimes" if has_dates else "numbers"
-            raise ValueError(f"each fault must be a pair of {type_name}, like time, not {fault!r}")
-        if not has_dates:
-            return read_time_column(fault, 2).values
-        return self._to_coordinates(np.array([self._time.to_seconds(bound) for bound in fault]))
+
+def _convert_faults(faults: Faults, time: TimeColumn) -> FloatArray:
+    """Return the start and end of each fault, in the unit of `time.values`."""
+    intervals = read_intervals(faults)
+    # The commands pass `Intervals`, whose numbers are Unix times. A caller's may be row indices.
+    is_mismatch = intervals.has_dates != (time.zones is not None) and intervals is not faults
+    if is_mismatch and intervals.pairs:
+        type_name = "numbers" if time.zones is None else "datetimes"
+        raise ValueError(
+            f"each fault must be a pair of {type_name}, like time, not {intervals.pairs[0]!r}"
+        )
+    if time.zones is not None and intervals.pairs:
+        return intervals.convert_bounds(Times(time.values, time.zones))
+    return intervals.bounds if intervals.has_dates else np.array(intervals.pairs, np.float64)
 
 
 def _repair_times(x: FloatArray) -> FloatArray:

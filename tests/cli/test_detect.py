@@ -139,7 +139,7 @@ def test_incompatible_state_is_rejected_and_unchanged(detect, table, tmp_path):
 def test_each_key_has_its_own_detector_across_runs(detect, table):
     keys = np.random.default_rng(1).choice(["007", "7", "NA"], 1000)
     keyed = {**table, "unit": keys}
-    options = "--key-column=unit", "--state=fleet", "--memory=1"
+    options = "--key-column=unit", "--state=fleet", "--memory-budget=1M"
     rows = [
         row
         for s in (slice(500), slice(500, None))
@@ -158,7 +158,7 @@ def test_interrupted_keyed_run_leaves_state_unchanged(detect, table, monkeypatch
             raise KeyboardInterrupt
 
     keyed = {**table, "unit": np.arange(1000) % 20}
-    options = "--key-column=unit", "--state=fleet", "--memory=1"
+    options = "--key-column=unit", "--state=fleet", "--memory-budget=1M"
     detect(slice_table(keyed, slice(40)), *options)
     monkeypatch.setattr("streamrrcf.cli.detect.write_results", interrupt)
     detect(keyed, *options, status=130)
@@ -271,6 +271,8 @@ def test_reader_memory_is_independent_of_row_count(tmp_path, monkeypatch):
     assert peaks[1] < 1.2 * peaks[0]
 
 
-def test_memory_below_one_mib_is_rejected(capsys):
-    assert main(["detect", "absent.csv", "--memory=-5"]) != 0
-    assert "--memory must be at least 1 MiB, not -5" in capsys.readouterr().err
+@pytest.mark.parametrize("arguments", [["detect", "absent.csv"], ["watch"]])
+def test_memory_budget_without_unit_is_rejected(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([*arguments, "--memory-budget=512"])
+    assert "--memory-budget: expected a size such as 200M" in capsys.readouterr().err

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from streamrrcf import Incident, Results
 from streamrrcf.cli import main, run_recorder
 from streamrrcf.cli.run_recorder import RunRecorder
+from streamrrcf.core.intervals import Intervals
 from streamrrcf.core.times import read_times
 from tests.plot.figure_helpers import get_points, get_spans, get_tick_labels
 
@@ -40,9 +41,11 @@ def draw_figure(monkeypatch):
             results.with_details(
                 channels=("flow",), expected=0 * ones[:, None], expected_std=ones[:, None]
             )
-            batch_times = None if times is None else read_times(times[start + rows], BATCH_SIZE)
+            batch_times = read_times(
+                np.nan * ones if times is None else times[start + rows], BATCH_SIZE
+            )
             recorder.add_rows({"flow": flow}, batch_times, results, rows)
-        recorder.save("unused.png", "title")
+        recorder.save("unused.png", "title", Intervals())
         return figures[0]
 
     return draw

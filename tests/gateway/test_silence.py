@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from streamrrcf.core.times import NO_TIME, NUMERIC_TIME
+from streamrrcf.core.intervals import Intervals
+from streamrrcf.core.times import NAIVE_TIME, NO_TIME, NUMERIC_TIME, restore_time
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway import service as service_module
 from streamrrcf.gateway.arrivals import MIN_GAP_COUNT, DeviceArrivals
@@ -30,6 +31,7 @@ class Simulation:
     """The clock, the source and the sink of a service. Each `receive` takes one second."""
 
     backlog_count = 0
+    zone = NUMERIC_TIME
 
     def __init__(self, directory, monkeypatch):
         self.now, self.records = 1_750_000_000, []
@@ -37,14 +39,14 @@ class Simulation:
         self._directory = directory
         monkeypatch.setattr(service_module, "time", self)
 
-    def run(self, phases, has_times, is_maintenance=None, crashes=False, **fleet_options):
+    def run(self, phases, has_times, maintenance=(), crashes=False, **fleet_options):
         """Run one process. Each phase is a duration, the keys that send, and attributes to set."""
         self._batches = self._generate_batches(phases, has_times, crashes)
         with JournaledFleet(self._directory, **SMALL_PARAMS, **fleet_options) as fleet:
             state, counters = GatewayState(fleet), Counters()
-            self._outbox = state.outbox
-            scorer = Scorer(fleet, counters, OutputSelection(False, False, True), is_maintenance)
-            silence = SilenceMonitor(fleet, state.arrivals, is_maintenance, self.now)
+            self._outbox, intervals = state.outbox, Intervals(maintenance)
+            scorer = Scorer(fleet, counters, OutputSelection(False, False, True), intervals)
+            silence = SilenceMonitor(fleet, state.arrivals, intervals, self.now)
             checkpointer = Checkpointer(fleet, state, counters, 3600)
             parts = self, self, scorer, silence, checkpointer, None, None, threading.Event()
             with contextlib.suppress(InterruptedError):
@@ -60,7 +62,7 @@ class Simulation:
                 self.now += 1
                 t = float(self.now + CLOCK_OFFSET_SECONDS) if has_times else None
                 values = {"flow": FLOW[self.now // PERIOD_SECONDS % 400]}
-                zone = NUMERIC_TIME if has_times else NO_TIME
+                zone = self.zone if has_times else NO_TIME
                 senders = "" if self.now % PERIOD_SECONDS else keys
                 yield Batch([ParsedSample(k, t, t, values, zone) for k in senders], list(senders))
         if crashes:
@@ -130,8 +132,21 @@ def test_watch_outage_is_reported_once_and_hides_no_dead_device(simulation, has_
 def test_no_silence_is_reported_during_maintenance(simulation, has_times):
     start = simulation.now + 1000 + CLOCK_OFFSET_SECONDS * has_times
     phases = (1000, "a"), (900, ""), (100, "a")
-    simulation.run(phases, has_times, lambda key, seconds: start <= seconds <= start + 900)
+    simulation.run(phases, has_times, [(start, start + 900)])
     assert simulation.get_events() == []
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+@pytest.mark.parametrize("restart", [None, "stop", "crash"])
+def test_silence_monitor_reads_naive_maintenance_on_device_clock(simulation, restart, is_local):
+    simulation.zone = 7200.0
+    start = simulation.now + 1000 + CLOCK_OFFSET_SECONDS + simulation.zone * is_local
+    maintenance = [[restore_time(bound, NAIVE_TIME) for bound in (start, start + 900)]]
+    phases = [(1000, "a"), (900, ""), (100, "a")]
+    if restart:
+        simulation.run([phases.pop(0)], True, maintenance, crashes=restart == "crash")
+    simulation.run(phases, True, maintenance)
+    assert simulation.get_events() == ([] if is_local else [("a", "open"), ("a", "close")])
 
 
 def find_overdue_gaps(gaps):
