@@ -4,7 +4,7 @@ import bisect
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ lazy import narwhals
 
 from streamrrcf._typing import BoolArray, FloatArray
 from streamrrcf.core.times import (
+    DURATION_TYPES,
     NAIVE_TIME,
     NO_TIME,
     NUMERIC_TIME,
     Times,
     get_utc_offset,
+    is_datetime,
     read_time,
     restore_time,
 )
@@ -46,7 +48,7 @@ class Intervals:
         self, pairs: Iterable[Any] = (), by_key: Mapping[str, list[Any]] = frozendict()
     ) -> None:
         self.pairs = [_parse_pair(index, pair) for index, pair in enumerate(pairs)]
-        self.by_key = {key: Intervals([*self.pairs, *own]) for key, own in by_key.items()}
+        self.by_key = {key: Intervals([*self.pairs, *extra]) for key, extra in by_key.items()}
         times = np.reshape([read_time(bound) for pair in self.pairs for bound in pair], (-1, 2))
         self.bounds, zones = times[:, 0].reshape(-1, 2), times[:, 1]
         self.has_dates = bool((zones != NUMERIC_TIME).any())
@@ -126,11 +128,13 @@ def _parse_pair(index: int, pair: Any) -> tuple[Any, Any]:
     try:
         start, end = pair
         bounds = _parse_bound(start, time.min), _parse_bound(end, time.max)
+        if is_datetime(bounds[0]) != is_datetime(bounds[1]):
+            raise TypeError("only one bound is a datetime")
         (start, start_zone), (end, end_zone) = map(read_time, bounds)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"fault {index} must be a pair (start, end) of numbers, datetimes or ISO 8601 "
-            f"text, not {pair!r}"
+            f"fault {index} must be a pair of numbers, of datetimes or of ISO 8601 text, "
+            f"as (start, end), not {pair!r}"
         ) from error
     if NO_TIME in (start_zone, end_zone) or end < start:
         raise ValueError(f"fault {index} needs a start that is at or before its end: {bounds}")
@@ -142,6 +146,6 @@ def _parse_bound(bound: Any, time_of_day: time) -> Any:
         with suppress(ValueError):
             return datetime.combine(date.fromisoformat(bound), time_of_day)
         return datetime.fromisoformat(bound)
-    if isinstance(bound, timedelta | np.timedelta64):
+    if isinstance(bound, DURATION_TYPES):
         return restore_time(*read_time(bound))
     return datetime.combine(bound, time_of_day) if type(bound) is date else bound

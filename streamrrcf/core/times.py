@@ -15,7 +15,7 @@ lazy import narwhals
 from streamrrcf._typing import FloatArray
 
 NO_TIME, NUMERIC_TIME, NAIVE_TIME = 100_000.0, 200_000.0, 300_000.0
-TIME_TYPES = (date, np.datetime64)
+DURATION_TYPES = (timedelta, np.timedelta64)
 
 MIN_UNIX_TIME = 1e8  # a smaller number is seconds from an unknown origin
 MAX_SECONDS = 1e11  # the year 5138; a larger number is in ms, µs or ns
@@ -36,6 +36,10 @@ class Times(NamedTuple):
 
     def take(self, rows: Any) -> Times:
         return Times(self.seconds[rows], self.zones[rows])
+
+
+def is_datetime(value: Any) -> bool:
+    return isinstance(value, date | np.datetime64) or type(value).__name__ == "Period"
 
 
 def read_time(t: Any) -> tuple[float, float]:
@@ -67,7 +71,9 @@ def read_time(t: Any) -> tuple[float, float]:
         return _MISSING
     if isinstance(t, date):
         return read_time(datetime(t.year, t.month, t.day))
-    if isinstance(t, timedelta | np.timedelta64):
+    if cls.__name__ == "Period":  # of pandas; its start is the time
+        return read_time(t.to_timestamp())
+    if isinstance(t, DURATION_TYPES):
         return read_time(float(np.timedelta64(t) / np.timedelta64(1, "s")))
     if isinstance(t, Real) and cls is not bool:
         seconds = float(t)
@@ -124,6 +130,8 @@ def scale_unix_times(times: Any) -> FloatArray:
 
 
 def _convert_times(times: Any) -> Times:
+    if hasattr(getattr(times, "dtype", None), "freq"):  # pandas periods
+        times = np.asarray(times.array.to_timestamp())
     if not isinstance(times, np.ndarray | list | tuple | range):
         native = times.to_series() if hasattr(times, "to_series") else times  # a pandas index
         series = narwhals.from_native(native, allow_series=True, pass_through=True)

@@ -1,6 +1,5 @@
 """Runs of a detector over a labelled history."""
 
-import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -78,7 +77,7 @@ def evaluate(
         for threshold in thresholds:
             config.resolve_changes({"threshold": threshold}, "the detector")
     X, labels = split_label_column(X, labels)
-    _, rows, times = read_timed_table(X, Channels(), t)
+    channels, rows, times = read_timed_table(X, Channels(), t)
     if not len(rows):
         raise ValueError("X has no rows")
     if times is not None and np.isnan(times.seconds).all():
@@ -86,7 +85,7 @@ def evaluate(
     label_mask, outside_count = read_labels(labels, len(rows), times)
     # The copies keep `by_threshold` independent of later changes to the caller's arrays.
     experiment = _Experiment(
-        X=copy.deepcopy(X),
+        X=dict(zip(channels.names, rows.T.copy(), strict=True)),
         times=times,
         skip=None if skip is None else np.array(skip),
         labels=label_mask,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrrcf.core.times import TIME_TYPES
+from streamrrcf.core.times import is_datetime
 from streamrrcf.detectors.stream import StreamRRCF
 from streamrrcf.persistence.codec import encode
 from streamrrcf.samples.channels import MAX_NAME_LENGTH
@@ -22,7 +22,7 @@ def find_new_channels(x: Any, channels: Collection[Hashable]) -> Collection[Hash
         return [
             name
             for name, value in dict(x).items()
-            if name not in channels and not isinstance(value, TIME_TYPES)
+            if name not in channels and not is_datetime(value)
         ]
     is_sequence = isinstance(x, list | tuple) or np.ndim(x) == 1
     return range(len(x) if is_sequence and not channels else 0)

@@ -43,7 +43,9 @@ def add_cells(column: Column, array: pa.Array, locate: Callable[[int], str]) -> 
     _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
     for row, count in sorted(zip(rows.tolist(), counts.tolist(), strict=True)):
         column.add_cell(array[row].as_py(), locate(row), count)
-    for pattern in times.DATE_ORDER_PATTERNS.values() if "ambiguous" in column.examples else ():
+    if "ambiguous" not in column.examples:
+        return
+    for pattern in times.DATE_ORDER_PATTERNS.values():
         if (row := pc.index(pc.match_substring_regex(array, f"^{pattern}"), True).as_py()) >= 0:
             column.add_cell(array[row].as_py(), locate(row), 0)
 

@@ -3,20 +3,17 @@
 import logging
 import re
 from collections.abc import Collection, Iterable, Mapping
-from enum import IntEnum
-from itertools import filterfalse, pairwise, takewhile
+from itertools import filterfalse, takewhile
 
-from streamrrcf.core.times import MIN_UNIX_TIME
 from streamrrcf.io.columns import NUMBER_KINDS, TEXT_KINDS, TIME_KINDS, Column
 from streamrrcf.io.options import InputOptions, format_names, match_name, match_names
 from streamrrcf.io.times import match_datetime
 from streamrrcf.samples import column_roles as roles
+from streamrrcf.samples.time_column import CellKind, TimeRank, rank_time_column
 
 SERIES_FIELD = "_series"  # the measurement and tag set of an InfluxDB point
 _MIN_NUMBER_FRACTION = 0.1  # a column with a smaller fraction of numbers is text
 _CLOCK_NAMES = ("time", "zeit", "uhrzeit")  # under which 13.05.00 is not a date
-# A column's rank as the sample time, best first.
-_TimeRank = IntEnum("_TimeRank", "NAMED_TEXT NAMED PLAUSIBLE_NAME DATES CLOCKS EMPTY UNUSABLE")
 
 
 class Schema:
@@ -53,25 +50,12 @@ class Schema:
         self.channels = selected
         self.ignored: dict[str, str] = {}  # the reason for each
         self.non_numeric: list[str] = []  # ignored only because they have no numbers yet
-        for name in [] if options.columns or selected else available:
-            column = columns[name]
-            has_role = name in (*self.tag_columns, self.quality_column, *self.passthrough_columns)
-            if has_role or (name in index_names and not column.counts):
-                continue
-            if name in index_names:
-                self.ignored[name] = "an index or unnamed"
-            elif reason := self._get_ignore_reason(column):
-                self.ignored[name] = reason
-            elif self._is_numeric(column):
-                self.channels.append(name)
-            else:
-                texts = [text for kind, (_, text) in column.examples.items() if kind in TEXT_KINDS]
-                self.ignored[name] = f"text such as {texts[0][:30]!r}" if texts else "empty"
-                self.non_numeric.append(name)
+        if not (options.columns or selected):
+            self._find_channels(available, index_names)
         if len(self.channels) == 1 and not (self.tag_columns or self.key_columns):
             self._find_unnamed_tag_column()
-        for option, text in () if options.join_tags else options.channel_references:
-            if not match_name(text, self.channels + self.non_numeric):
+        for option, text in options.channel_references:
+            if not (options.join_tags or match_name(text, self.channels + self.non_numeric)):
                 self._add_unmatched(option, text, self.channels)
 
     def make_channel_name(self, tag: str, column: str) -> str:
@@ -129,6 +113,23 @@ class Schema:
         qualities += [name for name in identifiers if tags and name.lower() == "status"]
         self.quality_column = next(iter(self._select("quality_column") + qualities), None)
 
+    def _find_channels(self, available: list[str], index_names: Collection[str]) -> None:
+        for name in available:
+            column = self._columns[name]
+            has_role = name in (*self.tag_columns, self.quality_column, *self.passthrough_columns)
+            if has_role or (name in index_names and not column.counts):
+                continue
+            if name in index_names:
+                self.ignored[name] = "an index or unnamed"
+            elif reason := self._get_ignore_reason(column):
+                self.ignored[name] = reason
+            elif self._is_numeric(column):
+                self.channels.append(name)
+            else:
+                texts = [text for kind, (_, text) in column.examples.items() if kind in TEXT_KINDS]
+                self.ignored[name] = f"text such as {texts[0][:30]!r}" if texts else "empty"
+                self.non_numeric.append(name)
+
     def _is_numeric(self, column: Column) -> bool:
         fraction = column.get_fraction(*NUMBER_KINDS)
         if self.tag_columns and column.name == self.value_column:  # other tags may hold text
@@ -149,7 +150,9 @@ class Schema:
     def _find_unnamed_tag_column(self) -> None:
         """Find the column that distinguishes rows with equal times."""
         times = list(zip(*(self._columns[name].head for name in self.time_columns), strict=False))
-        for name in self.ignored if len(set(times)) < 0.75 * len(times) else ():
+        if len(set(times)) >= 0.75 * len(times):
+            return
+        for name in self.ignored:
             tags = self._columns[name].head
             is_unique = len(set(zip(times, tags, strict=False))) == len(times)
             if is_unique and all(tags) and 2 * len(set(tags)) <= len(tags):
@@ -172,36 +175,19 @@ def _is_clock_column(column: Column) -> bool:
     return column.get_fraction("clock") > 0.5 or (is_dotted and column.name.lower() in _CLOCK_NAMES)
 
 
-def _get_time_rank(column: Column) -> _TimeRank | None:
-    """Rank a column as the sample time. None if it holds no times."""
-    name, has_times = column.name, column.get_fraction(*TIME_KINDS) > 0.5
-    if roles.is_time_name(name):
-        return (
-            _TimeRank.NAMED_TEXT
-            if has_times
-            else _TimeRank.NAMED
-            if column.counts
-            else _TimeRank.EMPTY
-        )
-    is_ambiguous = roles.AMBIGUOUS_TIME_NAME.fullmatch(name)
-    is_primary = is_ambiguous or roles.is_time_name(name.rpartition(".")[2])
-    if is_primary or roles.SECONDARY_TIME_NAME.fullmatch(name):
-        numbers = column.get_head_numbers()
-        if has_times or min(numbers, default=0) > MIN_UNIX_TIME:
-            return _TimeRank.PLAUSIBLE_NAME if is_primary or "." not in name else _TimeRank.UNUSABLE
-        steps = [later - earlier for earlier, later in pairwise(numbers)]
-        # A slowly rising temperature also repeats values, so repeats need more evidence.
-        max_repeat_count = 0.98 * len(steps) if len(steps) > 100 else 0
-        is_ascending = min(steps, default=-1) >= 0 and steps.count(0) <= max_repeat_count
-        if is_ambiguous and is_ascending and name != "T":
-            return _TimeRank.PLAUSIBLE_NAME
-    if has_times and len(set(column.head)) == 1 and ("." in name or len(column.head) > 20):
-        return _TimeRank.UNUSABLE  # such as an installation date
-    return (_TimeRank.DATES if column.counts["date"] else _TimeRank.CLOCKS) if has_times else None
+def _get_time_rank(column: Column) -> TimeRank | None:
+    kind: CellKind = "other" if column.counts else "empty"
+    if column.get_fraction(*TIME_KINDS) > 0.5:
+        kind = "date" if column.counts["date"] else "duration"
+    rank = rank_time_column(column.name, kind, column.get_head_numbers)
+    is_constant = rank in (TimeRank.DATES, TimeRank.DURATIONS) and len(set(column.head)) == 1
+    if is_constant and ("." in column.name or len(column.head) > 20):
+        return TimeRank.UNUSABLE  # such as an installation date
+    return rank
 
 
 def _find_time_columns(columns: list[Column], needs_name: bool) -> list[str]:
-    limit = _TimeRank.DATES if needs_name else _TimeRank.UNUSABLE
+    limit = TimeRank.DATES if needs_name else TimeRank.UNUSABLE
     ranks = {c: rank for c in columns if (rank := _get_time_rank(c)) and rank < limit}
     ranked = sorted(ranks, key=ranks.__getitem__)
     integers = [column.name for column in columns if column.get_fraction("integer") > 0.5]
@@ -211,8 +197,8 @@ def _find_time_columns(columns: list[Column], needs_name: bool) -> list[str]:
             clocks = [other.name for other in ranked if _is_clock_column(other)]
             if not match["clock"] and (clocks or parts[3]):
                 return [date.name, *(clocks[:1] or takewhile(bool, parts[3:]))]
-            if ranks[date] == _TimeRank.NAMED_TEXT:
+            if ranks[date] == TimeRank.NAMED_TIMES:
                 return [date.name]
-    if all(parts[:3]) and all(rank > _TimeRank.NAMED for rank in ranks.values()):
+    if all(parts[:3]) and all(rank > TimeRank.NAMED for rank in ranks.values()):
         return list(takewhile(bool, parts))
     return [column.name for column in ranked[:1]]

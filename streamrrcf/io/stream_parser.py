@@ -48,9 +48,10 @@ class StreamParser:
         self._line_number += len(lines)
         if not chunk or len(self._joined) > 2**16 or any(s.time is None for s in self._joined[:1]):
             outcomes += self._flush_joined(self._line_number)
-        for (option, _), message in () if chunk or outcomes else parser.unmatched.items():
-            if option != "--exclude":
-                raise ValueError(message)
+        if not (chunk or outcomes):
+            for (option, _), message in parser.unmatched.items():
+                if option != "--exclude":
+                    raise ValueError(message)
         return outcomes
 
     def _flush_joined(self, line_number: int) -> list[Outcome]:

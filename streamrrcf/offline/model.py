@@ -82,7 +82,8 @@ class WindowModel:
         """Learn the windows, and return the scores that new windows like them would get."""
         config, rng = self._config, np.random.default_rng(self._config.seed)
         for rows in tables:
-            for block in [rows] if config.features == "raw" else self._extract(rows, stride):
+            blocks = [rows] if config.features == "raw" else self._extract(rows, stride)
+            for block in blocks:
                 _update_summaries(self._summaries, block)
         count = sum(len(get_window_starts(len(rows), config.window, stride)) for rows in tables)
 

@@ -4,12 +4,11 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-lazy import narwhals
 
 from streamrrcf._typing import BoolArray, FloatArray, IntArray
 from streamrrcf.plot.time_column import TimeColumn, read_time_column
 from streamrrcf.samples.channels import Channels
-from streamrrcf.samples.tables import read_table
+from streamrrcf.samples.tables import split_time_column
 
 
 class Table(NamedTuple):
@@ -54,18 +53,6 @@ class Table(NamedTuple):
         return sorted(np.argsort(-distance, kind="stable")[:count].tolist())
 
 
-def to_frame(table: Any) -> Any:
-    """Return `table` as an eager narwhals frame, or None if it is not a data frame."""
-    if isinstance(table, np.ndarray | list | tuple | dict):
-        return None
-    frame = narwhals.from_native(table, pass_through=True, allow_series=True)
-    if isinstance(frame, narwhals.Series):
-        return frame.to_frame() if frame.name else None
-    if isinstance(frame, narwhals.LazyFrame):
-        return frame.collect()
-    return frame if isinstance(frame, narwhals.DataFrame) else None
-
-
 def to_table(table: Any) -> Table:
     return _read_table(table)[0]
 
@@ -78,23 +65,11 @@ def to_timed_table(series: Any, time: Any, start_index: int = 0) -> tuple[Table,
 
 
 def _read_table(table: Any) -> tuple[Table, Any]:
-    """Return the channels, and the datetime index or the time column if there is one."""
-    index, columns = getattr(table, "index", None), table
-    if (frame := to_frame(table)) is not None:
-        table, columns = frame.to_native(), {c.name: c.to_native() for c in frame.iter_columns()}
-    channels, rows = read_table(table, Channels())
+    channels, rows, time = split_time_column(table, Channels())
     if not rows.size:
         raise ValueError("there is nothing to plot: the data has no rows")
-    names = channels.names
-    if isinstance(columns, dict):
-        column_indices = {name: position for position, name in enumerate(names)}
-        names = tuple(name for name in columns if name in column_indices)
-        rows = rows[:, [column_indices[name] for name in names]]
-    time = None
-    if getattr(getattr(index, "dtype", None), "kind", None) == "M":
-        time = index
-    elif (name := channels.time_name) is not None:
-        time = columns[name] if isinstance(columns, dict) else [row.get(name) for row in columns]
+    names = channels.get_positional_names(len(channels.names))
+    rows = rows[:, [channels.names.index(name) for name in names]]
     return Table(names, np.where(np.isfinite(rows), rows, np.nan)), time
 
 

@@ -10,7 +10,7 @@ lazy from matplotlib.axes import Axes
 from streamrrcf._typing import BoolArray, FloatArray
 from streamrrcf.core.validation import check_number
 from streamrrcf.plot.downsampling import sample_indices, select_distinct_markers
-from streamrrcf.plot.inputs import Table, to_bool_array, to_frame, to_table, to_vector
+from streamrrcf.plot.inputs import Table, to_bool_array, to_table, to_vector
 from streamrrcf.plot.style import (
     ANOMALY_STYLE,
     NORMAL_STYLE,
@@ -150,7 +150,8 @@ def _convert_like(original: Any, table: Table) -> Any:
     columns: dict[Any, FloatArray] = dict(zip(table.names, table.rows.T, strict=True))
     if isinstance(original, dict):
         return columns
-    if (frame := to_frame(original)) is None:
+    frame = narwhals.from_native(original, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
         return table.rows
     return narwhals.from_dict(columns, backend=frame.implementation).to_native()
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.core.times import MIN_UNIX_TIME, TIME_TYPES
+from streamrrcf.core.times import is_datetime
 from streamrrcf.persistence.state_reader import State, StateReader
-from streamrrcf.samples.column_roles import AMBIGUOUS_TIME_NAME, is_time_name
+from streamrrcf.samples.time_column import find_time_name
 
 type Sample = Mapping[Any, Any] | Sequence[Any] | float | np.number[Any] | np.ndarray | None
 
@@ -135,23 +135,12 @@ class Channels:
         return self._input_order
 
     def _find_time_key(self, readings: Mapping[Hashable, Any]) -> Hashable:
-        """Return the only new key with a datetime, or with a time's name and a Unix time."""
-        if self.time_name in readings:
+        """Return the new key that holds the time. A sample's only number is a reading."""
+        if self.time_name in readings or not (new_keys := readings.keys() - self.names):
             return None
-        keys = [
-            key
-            for key in readings.keys() - self.names
-            if isinstance(value := readings[key], TIME_TYPES)
-            or (
-                isinstance(key, str)
-                and len(readings) > 1
-                and (value is None or (isinstance(value, Real) and float(value) > MIN_UNIX_TIME))
-                and (
-                    is_time_name(key) or (value is not None and AMBIGUOUS_TIME_NAME.fullmatch(key))
-                )
-            )
-        ]
-        return keys[0] if len(keys) == 1 else None
+        if len(readings) == 1 and not any(map(is_datetime, readings.values())):
+            return None
+        return find_time_name({key: [value] for key, value in readings.items() if key in new_keys})
 
     def _map_to_names(self, x: Any) -> dict[Hashable, Any]:
         if hasattr(x, "keys"):

@@ -7,12 +7,9 @@ import numpy as np
 lazy import narwhals
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.core.times import MIN_UNIX_TIME, TIME_TYPES, Times, read_times
+from streamrrcf.core.times import Times, read_times
 from streamrrcf.samples.channels import Channels, to_number
-from streamrrcf.samples.column_roles import AMBIGUOUS_TIME_NAME, is_time_name
-
-_MIN_ASCENDING_FRACTION = 0.95  # of a time column's steps; the rest may be glitches
-_MIN_AMBIGUOUS_ROWS = 16  # `t` is also short for temperature, which can rise for a while
+from streamrrcf.samples.time_column import find_time_name
 
 
 class TimedTable(NamedTuple):
@@ -34,16 +31,13 @@ def read_table(table: Any, channels: Channels) -> tuple[Channels, FloatArray]:
     >>> channels.names, rows.tolist()
     ((0, 1), [[1.0, 2.0], [3.0, nan]])
     """
-    return read_timed_table(table, channels)[:2]
+    return split_time_column(table, channels)[:2]
 
 
 def read_timed_table(
     table: Any, channels: Channels, t: Any = None, *, value_names: Collection[Hashable] = ()
 ) -> TimedTable:
-    """As `read_table`, with the times: `t`, or else a datetime index, or else the time column.
-
-    The time column is `channels.time_name`, or the only datetime column, or the only numeric one
-    that is named like a time and ascends. Known channels and `value_names` are never the time.
+    """As `read_table`, with the times: `t`, or else those that `split_time_column` finds.
 
     Examples
     --------
@@ -51,24 +45,40 @@ def read_timed_table(
     >>> table.channels.names, table.times.seconds.tolist()
     (('flow',), [0.0, 60.0])
     """
-    if (
-        t is None
-        and getattr(getattr(getattr(table, "index", None), "dtype", None), "kind", 0) == "M"
-    ):
-        t = table.index
-    columns = _read_named_columns(table, channels)
-    if columns is None:
+    if isinstance(t, Times):  # the caller has applied the rule, so the columns left are channels
+        value_names = table if isinstance(table, dict) else value_names
+    channels, rows, embedded_time = split_time_column(table, channels, value_names)
+    t = embedded_time if t is None else t
+    return TimedTable(channels, rows, None if t is None else read_times(t, len(rows)))
+
+
+def split_time_column(
+    table: Any, channels: Channels, value_names: Collection[Hashable] = ()
+) -> tuple[Channels, FloatArray, Any]:
+    """As `read_table`, with the unconverted times or None.
+
+    They are a `DatetimeIndex`, or else the time column, or else a level of the index. Known
+    channels and `value_names` are never the time.
+    """
+    time = None
+    if (columns := _read_named_columns(table, channels)) is None:
         channels, rows = _read_array(table, channels)
     else:
         arrays = {name: _to_column(column) for name, column in columns.items()}
         if len({len(array) for array in arrays.values()}) > 1:
             raise ValueError("a dict of columns needs one-dimensional columns of equal length")
-        channels = channels.with_time_name(_find_time_column(arrays, channels, value_names))
+        if channels.time_name not in arrays and len(arrays) > 1:
+            known = {*channels.names, *value_names}
+            new_columns = {name: array for name, array in arrays.items() if name not in known}
+            channels = channels.with_time_name(find_time_name(new_columns))
         if channels.time_name is not None and channels.time_name in arrays:
             del arrays[channels.time_name]
-            t = columns[channels.time_name] if t is None else t
+            time = columns[channels.time_name]
         channels, rows = _stack_columns(arrays, channels)
-    return TimedTable(channels, rows, None if t is None else read_times(t, len(rows)))
+    index: Any = getattr(table, "index", None)
+    if hasattr(index, "nlevels") and (time is None or index.dtype.kind == "M"):
+        time = _find_time_level(index)
+    return channels, rows, time
 
 
 def read_runs(table: Any, channels: Channels) -> list[tuple[Channels, FloatArray]]:
@@ -156,47 +166,20 @@ def _stack_columns(
     return channels, rows
 
 
-def _find_time_column(
-    columns: dict[Hashable, np.ndarray], channels: Channels, value_names: Collection[Hashable]
-) -> Hashable:
-    if channels.time_name in columns or len(columns) == 1:
-        return None
-    new_names = columns.keys() - channels.names - set(value_names)
-    names = [name for name in new_names if _has_datetimes(columns[name])] or [
-        name
-        for name in new_names
-        if isinstance(name, str) and _has_numeric_times(name, columns[name])
-    ]
-    return names[0] if len(names) == 1 else None
-
-
-def _has_datetimes(column: np.ndarray) -> bool:
-    if column.dtype.kind == "O":
-        return isinstance(next((cell for cell in column if cell is not None), None), TIME_TYPES)
-    return column.dtype.kind == "M"
-
-
-def _has_numeric_times(name: str, column: np.ndarray) -> bool:
-    is_ambiguous = bool(AMBIGUOUS_TIME_NAME.fullmatch(name))
-    if not (is_ambiguous or is_time_name(name)):
-        return False
-    if column.dtype.kind == "m":
-        return True
-    times = _to_numbers(name, column)
-    times = times[np.isfinite(times)]
-    if len(times) and np.median(times) > MIN_UNIX_TIME:
-        return True
-    if is_ambiguous:
-        return len(times) >= _MIN_AMBIGUOUS_ROWS and bool((times[1:] > times[:-1]).all())
-    if not len(times):
-        return True
-    is_ascending = times[1:] >= times[:-1]
-    return bool(times[-1] > times[0] and is_ascending.mean() >= _MIN_ASCENDING_FRACTION)
+def _find_time_level(index: Any) -> Any:
+    """Return the level of a pandas index that is the time, or None."""
+    levels = {name or n: index.get_level_values(n) for n, name in enumerate(index.names)}
+    arrays = {name: _to_column(level) for name, level in levels.items()}
+    return levels.get(find_time_name(arrays, is_index=True))
 
 
 def _to_column(column: Any) -> np.ndarray:
-    if getattr(getattr(column, "dtype", None), "tz", None):  # pandas would box every timestamp
+    # For these two types, pandas would box every value.
+    dtype = getattr(column, "dtype", None)
+    if getattr(dtype, "tz", None):
         return np.asarray(column, "M8[us]")
+    if hasattr(dtype, "freq"):
+        return np.asarray(column.array.to_timestamp())
     matrix = _to_matrix(column)
     if matrix.shape[1] != 1:
         raise ValueError("a dict of columns needs one-dimensional columns of equal length")
