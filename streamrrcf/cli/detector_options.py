@@ -25,13 +25,17 @@ def add_detector_options(parser: argparse.ArgumentParser) -> None:
     for name, metadata in PARAMETERS.items():
         default = getattr(DetectorConfig, name)
         text = f"{metadata['help'].replace('`', '')} (default: {default})"
-        action: Any = argparse.BooleanOptionalAction if isinstance(default, bool) else _StoreValue
+        options: dict[str, Any] = {"action": _StoreValue, "metavar": "VALUE"}
+        if isinstance(default, bool):
+            options = {"action": argparse.BooleanOptionalAction}
+        elif name == "context":
+            options = {"action": _StoreNames, "metavar": "CHANNELS"}
         group.add_argument(
             format_option(name),
-            action=_StoreNames if name == "context" else action,
             dest=_PREFIX + name,
             default=argparse.SUPPRESS,
             help=text.replace("%", "%%"),
+            **options,
         )
 
 
@@ -51,9 +55,6 @@ def format_option(name: str) -> str:
 class _StoreValue(argparse.Action):
     """Stores a value, or gathers CHANNEL=VALUE pairs in a dict. The detector checks them."""
 
-    def __init__(self, option_strings: list[str], dest: str, **options: Any) -> None:
-        super().__init__(option_strings, dest, **{**options, "metavar": "VALUE"})
-
     def __call__(self, parser: Any, namespace: Any, text: Any, option_string: Any = None) -> None:
         by_channel = "=" in text
         previous = getattr(namespace, self.dest, {} if by_channel else None)
@@ -72,9 +73,6 @@ class _StoreValue(argparse.Action):
 
 class _StoreNames(argparse.Action):
     """Gathers comma-separated channel names."""
-
-    def __init__(self, option_strings: list[str], dest: str, **options: Any) -> None:
-        super().__init__(option_strings, dest, **{**options, "metavar": "CHANNELS"})
 
     def __call__(self, parser: Any, namespace: Any, text: Any, option_string: Any = None) -> None:
         names = [name for name in map(str.strip, text.split(",")) if name]

@@ -5,7 +5,6 @@ import argparse
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,6 +28,7 @@ from streamrrcf.io.arrays import parse_numbers
 from streamrrcf.io.batches import Batch, concatenate_batches
 from streamrrcf.io.file_reader import SensorFile
 from streamrrcf.io.options import match_name
+from streamrrcf.metrics import DEFAULT_ROWS_AFTER, DEFAULT_ROWS_BEFORE
 from streamrrcf.pipeline.config import DetectorConfig
 from streamrrcf.samples.column_roles import LABEL_NAME
 lazy from streamrrcf.cli.run_recorder import RunRecorder
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="the thresholds of the table (default: chosen from the scores)",
     )
-    for side, default in (("before", 5), ("after", 20)):
+    for side, default in (("before", DEFAULT_ROWS_BEFORE), ("after", DEFAULT_ROWS_AFTER)):
         parser.add_argument(
             f"--rows-{side}",
             type=int,
@@ -90,9 +90,9 @@ def run(args: argparse.Namespace) -> int:
     )
     for key, rows in zip(file.keys, rows_by_key, strict=False):
         batch = table.take_rows(rows)
-        labels: Any = (
-            _read_labels(batch, file, label_column) if label_column else faults.select_key(key)
-        )
+        labels: BoolArray | Intervals = faults.select_key(key)
+        if label_column:
+            labels = parse_numbers(batch.copied[label_column], file.columns[label_column]) > 0
         report = evaluate(
             batch.values,
             labels,
@@ -135,10 +135,6 @@ def _find_label_column(file: SensorFile, requested_name: str | None) -> str:
         )
     logger.info("labels: %r", name)
     return name
-
-
-def _read_labels(batch: Batch, file: SensorFile, name: str) -> BoolArray:
-    return parse_numbers(batch.copied[name], file.columns[name]) > 0
 
 
 def _parse_thresholds(text: str) -> list[float]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from streamrrcf.cli.detector_options import get_detector_params
+from streamrrcf.cli.detector_options import format_option, get_detector_params
 from streamrrcf.io.options import InputOptions
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -91,7 +91,7 @@ def get_input_options(args: argparse.Namespace) -> InputOptions:
 def _list_channels(detector_params: Mapping[str, Any]) -> list[tuple[str, str]]:
     """List the option and the name of each channel that a detector parameter refers to."""
     return [
-        ("--" + parameter.replace("_", "-"), channel)
+        (format_option(parameter), channel)
         for parameter, value in detector_params.items()
         if isinstance(value, Mapping | list | tuple)
         for channel in value

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from streamrrcf._typing import IntArray
+
 MAX_SAMPLES = 10_000_000  # the upper limit of parameters that count samples
 MAX_DURATION = timedelta(days=3660)
 
@@ -63,6 +65,20 @@ def check_bool(name: str, value: object) -> bool:
 
 def check_seed(seed: object) -> int | None:
     return None if seed is None else check_integer("seed", seed, 0, 2**64 - 1)
+
+
+def check_row_indices(name: str, rows: Any, row_count: int) -> IntArray:
+    """Validate a row index, a sequence of them, or a boolean mask, which may select no row."""
+    indices = np.atleast_1d(rows)
+    if indices.dtype == np.bool_ and indices.shape == (row_count,):
+        return np.flatnonzero(indices)
+    is_integer_vector = indices.ndim == 1 and indices.size and indices.dtype.kind in "iu"
+    if is_integer_vector and indices.min() >= 0 and indices.max() < row_count:
+        return np.asarray(indices, np.intp)
+    raise ValueError(
+        f"{name} must be one or more numbers from 0 to {row_count - 1:,}, or a flag for each row, "
+        f"not {rows!r:.60}"
+    )
 
 
 def check_detector(detector: Any) -> Any:

@@ -123,7 +123,8 @@ class SensorFile:
 
     def _convert_blocks(self) -> Iterator[Batch]:
         remaining = self.row_count  # rows appended since the first pass are not read
-        for block in self._reader.read_blocks(_KEYED_LENGTH_FACTOR if self.key_columns else 1):
+        length_factor = _KEYED_LENGTH_FACTOR if self.key_columns else 1
+        for block in self._reader.read_blocks(length_factor):
             lines = np.asarray(block.lines[:remaining])
             nulls = pa.nulls(len(lines), pa.string())  # a block of JSON Lines may lack a column
             cells = {name: block.columns.get(name, nulls)[:remaining] for name in self.columns}

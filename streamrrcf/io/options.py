@@ -66,7 +66,8 @@ def match_names(requested: Sequence[str], names: Collection[str]) -> tuple[list[
     """Return the names that an option's values select, and the values that select none."""
     matched, unmatched = [], []
     for text in requested:
-        for item in [text] if match_name(text, names) else filter(None, text.split(",")):
+        items = [text] if match_name(text, names) else filter(None, text.split(","))
+        for item in items:
             if name := match_name(item, names):
                 matched.append(name)
             elif members := [name for name in names if name.startswith(f"{item.strip()}.")]:

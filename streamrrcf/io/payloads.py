@@ -136,7 +136,8 @@ def _flatten(
                 rows.append({})
                 _flatten(item, "", depth + 1, rows[-1], rows, options)
             return
-    for key, member in value.items() if type(value) is dict else enumerate(value):
+    members = value.items() if type(value) is dict else enumerate(value)
+    for key, member in members:
         _flatten(member, f"{prefix}{key}", depth + 1, fields, rows, options)
 
 

@@ -1,7 +1,5 @@
 """How an isolation forest's score divides among the channels."""
 
-from typing import Any
-
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray
@@ -14,22 +12,6 @@ _BLOCK_VALUES = 2**20
 def select_top_rows(scores: FloatArray) -> IntArray:
     """The highest-scoring 5% of the rows, and at least one."""
     return sort_by_score(scores, np.arange(len(scores)))[: -(-len(scores) // 20)]
-
-
-def to_row_indices(rows: Any, n_rows: int) -> IntArray:
-    """Convert an index, a sequence of indices or a boolean mask to row indices."""
-    indices = np.atleast_1d(rows)
-    if indices.dtype == bool and indices.shape == (n_rows,):
-        indices = np.flatnonzero(indices)
-    if not indices.size:
-        raise ValueError("rows selects no row, so there is nothing to explain")
-    is_integer_vector = indices.ndim == 1 and indices.dtype.kind in "iu"
-    if not is_integer_vector or indices.min() < 0 or indices.max() >= n_rows:
-        raise ValueError(
-            f"rows must be numbers from 0 to {n_rows - 1:,}, or a flag for each row, "
-            f"not {rows!r:.60}"
-        )
-    return np.asarray(indices.astype(np.intp))
 
 
 def compute_path_weights(

@@ -7,7 +7,7 @@ import numpy as np
 from river import base
 
 from streamrrcf._typing import FloatArray
-from streamrrcf.core.validation import check_choice, check_integer, check_seed
+from streamrrcf.core.validation import check_choice, check_integer, check_row_indices, check_seed
 from streamrrcf.features.ring_buffer import MAX_WINDOW, RingBuffer
 from streamrrcf.forest.trees import MAX_POINTS, MAX_TREE_SIZE, MAX_TREES
 from streamrrcf.isolation import attribution
@@ -171,7 +171,8 @@ class IsolationForest(SerializableMixin, base.AnomalyDetector):
         trees, table = self._get_trees(), self._read_nonempty_table(X)
         if rows is None:
             rows = attribution.select_top_rows(trees.convert_to_scores(trees.compute_depths(table)))
-        rows = attribution.to_row_indices(rows, len(table))
+        if not np.size(rows) or not len(rows := check_row_indices("rows", rows, len(table))):
+            raise ValueError("rows selects no row, so there is nothing to explain")
         if method == "path":
             weights = attribution.compute_path_weights(trees, table, rows, max_trees)
         else:

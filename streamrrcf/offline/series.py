@@ -26,7 +26,8 @@ def read_series(
 ) -> tuple[Channels, list[FloatArray]]:
     """Return each series as finite (samples, channels). The first can set the channels."""
     is_list, tables = is_series_list(series), []
-    for index, table in enumerate(series if is_list else [series]):
+    series_list = series if is_list else [series]
+    for index, table in enumerate(series_list):
         try:
             if channels is None:
                 channels, rows = read_table(table, Channels())

@@ -9,10 +9,10 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf.core.validation import check_integer
+from streamrrcf.core.validation import check_integer, check_row_indices
 from streamrrcf.plot import style
 from streamrrcf.plot.downsampling import sample_indices, select_distinct_markers
-from streamrrcf.plot.inputs import Table, to_bool_array, to_row_indices, to_table, to_vector
+from streamrrcf.plot.inputs import Table, to_table, to_vector
 from streamrrcf.plot.style import (
     PLAIN_TEXT,
     add_legend,
@@ -160,11 +160,7 @@ def _select_channels(X: Any, rows: Any, shares: Any, top: int) -> tuple[Table, I
     """Return the columns to draw, the rows to mark, and the columns' labels."""
     top = check_integer("top", top, 1, MAX_CHANNEL_COUNT)
     table = to_table(X)
-    marked_rows: IntArray
-    if np.asarray(rows).dtype == np.bool_:
-        marked_rows = np.flatnonzero(to_bool_array("rows", rows, len(table.rows)))
-    else:
-        marked_rows = to_row_indices("rows", rows, len(table.rows) - 1)
+    marked_rows = check_row_indices("rows", rows, len(table.rows))
     if shares is None:
         indices = table.select_deviating_channels(marked_rows, top)
         labels = [format_label(table.get_label(index), 30) for index in indices]

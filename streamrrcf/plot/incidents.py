@@ -18,7 +18,7 @@ from streamrrcf.plot.panels import (
     select_channels,
 )
 from streamrrcf.plot.recording import Recording
-from streamrrcf.plot.style import BAND_STYLE, EXPECTED_STYLE, INCIDENT_STYLE, VERMILION, add_legend
+from streamrrcf.plot.style import BAND_STYLE, EXPECTED_STYLE, INCIDENT_STYLE, VERMILION
 from streamrrcf.plot.timeline import Faults, Timeline
 
 BAND_HALF_WIDTH_IN_STD = 3
@@ -129,9 +129,8 @@ def draw_overview(
         _draw_peaks(ax, timeline, recording, index, channel_incidents)
     draw_scores(panels[-1], timeline, recording.scores, np.arange(len(table.rows)))
     _draw_spans(panels[-1], timeline, recording.find_rows(incidents))
-    timeline.decorate(panels)
+    timeline.decorate(panels, legend_column_count=9)
     _label_incidents(panels[-1], timeline.x[recording.find_rows(incidents)[:, 0]], incidents)
-    add_legend(*panels, column_count=9)
     return figure
 
 
@@ -167,8 +166,7 @@ def draw_detail(
         _draw_spans(ax, timeline, span)
         if incident.kind != "silence" and incident.start >= first_index:
             ax.axvline(timeline.x[span[0, 0]], color=VERMILION, linewidth=1.2, label="alarm")
-    timeline.decorate(panels)
-    add_legend(*panels, column_count=9)
+    timeline.decorate(panels, legend_column_count=9)
     return figure
 
 

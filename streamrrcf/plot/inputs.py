@@ -90,14 +90,6 @@ def to_bool_array(name: str, values: Any, length: int | None) -> BoolArray:
     return vector.astype(np.bool_)
 
 
-def to_row_indices(name: str, values: Any, max_index: int) -> IntArray:
-    indices = np.atleast_1d(values)
-    is_integer_vector = indices.ndim == 1 and indices.size and indices.dtype.kind in "iu"
-    if not is_integer_vector or indices.min() < 0 or indices.max() > max_index:
-        raise ValueError(f"{name} must hold one or more row indices from 0 to {max_index:,}")
-    return np.asarray(indices.astype(np.intp))
-
-
 def check_length(name: str, array: np.ndarray, length: int | None) -> None:
     if array.ndim != 1:
         raise ValueError(f"{name} must have one dimension, but has shape {array.shape}")

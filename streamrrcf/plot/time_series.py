@@ -8,9 +8,9 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from streamrrcf._typing import IntArray
-from streamrrcf.core.validation import check_integer
+from streamrrcf.core.validation import check_integer, check_row_indices
 from streamrrcf.metrics import mask_segments
-from streamrrcf.plot.inputs import Table, to_bool_array, to_row_indices, to_timed_table
+from streamrrcf.plot.inputs import Table, to_bool_array, to_timed_table
 from streamrrcf.plot.panels import (
     DEFAULT_PANEL_COUNT,
     ScoreSeries,
@@ -19,7 +19,7 @@ from streamrrcf.plot.panels import (
     draw_scores,
     select_channels,
 )
-from streamrrcf.plot.style import add_legend, get_or_create_axes
+from streamrrcf.plot.style import get_or_create_axes
 from streamrrcf.plot.time_column import read_time_column
 from streamrrcf.plot.timeline import Faults, Timeline
 
@@ -73,14 +73,13 @@ def run(
     table, time = to_timed_table(series, time)
     starts = _get_window_starts(start, window, len(table.rows))
     score_series = ScoreSeries.from_arguments(scores, threshold, is_anomaly, len(starts))
-    timeline = Timeline(time, faults)
     anomalous_starts = starts[score_series.anomaly_mask]
+    timeline = Timeline(time, faults)
     figure, panels = _draw_channels(
         table, timeline, anomalous_starts, window, channels, title, has_score_panel=True
     )
     _draw_score_panel(panels[-1], timeline, score_series, starts + window // 2)
     timeline.decorate(panels)
-    add_legend(*panels)
     return figure
 
 
@@ -115,7 +114,6 @@ def signal(
         table, timeline, anomalous_starts, window, channels, title, has_score_panel=False
     )
     timeline.decorate(panels)
-    add_legend(*panels)
     return figure
 
 
@@ -144,7 +142,6 @@ def scores(
     ax = get_or_create_axes(ax, (11, 3.5))
     _draw_score_panel(ax, timeline, score_series, np.arange(len(timeline.x)))
     timeline.decorate([ax])
-    add_legend(ax)
     return ax
 
 
@@ -152,7 +149,7 @@ def _get_window_starts(start: Any, window: int, row_count: int) -> IntArray:
     window = check_integer("window", window, 1, row_count)
     if start is None:
         return np.arange(row_count - window + 1)
-    return to_row_indices("start", start, row_count - window)
+    return check_row_indices("start", start, row_count - window + 1)
 
 
 def _draw_channels(

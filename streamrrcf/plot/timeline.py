@@ -11,7 +11,7 @@ from streamrrcf._typing import FloatArray, IntArray
 from streamrrcf.core.intervals import read_intervals
 from streamrrcf.core.times import Times
 from streamrrcf.plot.downsampling import select_line_rows
-from streamrrcf.plot.style import FAULT_STYLE
+from streamrrcf.plot.style import FAULT_STYLE, add_legend
 from streamrrcf.plot.time_column import TimeColumn
 
 type Faults = Any  # as `read_intervals` takes them
@@ -61,8 +61,8 @@ class Timeline:
             [np.insert(curve[selected], breaks, np.nan) for curve in curves],
         )
 
-    def decorate(self, panels: Sequence[Axes]) -> None:
-        """Shade the faults and format the axis."""
+    def decorate(self, panels: Sequence[Axes], legend_column_count: int = 6) -> None:
+        """Shade the faults, add the legend and format the axis."""
         first_x, last_x = self.x.min(), self.x.max()
         for ax in panels:
             ax.margins(x=0.01, y=0.08)
@@ -71,6 +71,7 @@ class Timeline:
                     # The edge keeps a short fault visible in a long run.
                     span = max(start, first_x), min(end, last_x)
                     ax.axvspan(*span, label="known fault", **FAULT_STYLE)
+        add_legend(*panels, column_count=legend_column_count)
         panels[-1].set_xlabel(self._time.label)
         if self._time.zones is not None:
             dates = import_extra("matplotlib.dates", "plot")

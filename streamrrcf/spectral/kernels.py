@@ -33,18 +33,13 @@ def compute_trailing_means(series: FloatArray, window: int, means: FloatArray) -
         _compute_trailing_mean(series[row], window, means[row])
 
 
-@inlined
-def _extrapolate_value(values: FloatArray, points: int) -> float:
+@batch_kernel
+def extrapolate_value(values: FloatArray, points: int) -> float:
     newest = len(values) - 1
     estimate: float = values[newest - points + 1]
     for back in range(1, points + 1):
         estimate += (values[newest] - values[newest - back]) / back
     return estimate
-
-
-@batch_kernel
-def extrapolate_value(values: FloatArray, points: int) -> float:
-    return _extrapolate_value(values, points)
 
 
 @batch_kernel
@@ -69,7 +64,7 @@ def rescale_rows(series: FloatArray, scaled: FloatArray, offsets: FloatArray) ->
             result[i] = (values[i] / 2 - low / 2) / half_range
         offsets[row] = low / 2 / half_range
         if len(result) > length:
-            result[length:] = _extrapolate_value(result[:length], len(result) - length)
+            result[length:] = extrapolate_value(result[:length], len(result) - length)
 
 
 @batch_kernel
