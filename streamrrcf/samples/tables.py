@@ -168,6 +168,10 @@ def _stack_columns(
 
 def _find_time_level(index: Any) -> Any:
     """Return the level of a pandas index that is the time, or None."""
+    if index.dtype.kind == "M":
+        return index
+    if index.name is None and index.dtype.kind == "i":  # the default index, which is common
+        return None
     levels = {name or n: index.get_level_values(n) for n, name in enumerate(index.names)}
     arrays = {name: _to_column(level) for name, level in levels.items()}
     return levels.get(find_time_name(arrays, is_index=True))

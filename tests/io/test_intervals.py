@@ -20,6 +20,7 @@ def read_text(tmp_path):
     [
         ("", {}),
         ("start,end\n", {}),
+        ('start,end,cause\n60,120,"seal\n\nreplaced"\n130,140,\n', {"": [(60, 120), (130, 140)]}),
         ("60,120\n", {"": [(60, 120)]}),
         ("60,120,pump\n0,5\n", {"pump": [(0, 5), (60, 120)], "": [(0, 5)]}),
         ("1970-01-01 00:01,1970-01-01 00:02,pump\n", {"pump": [(60, 120)]}),
@@ -45,6 +46,7 @@ def test_interval_layouts(read_text, text, expected):
         ("start,end\n1,2\n5,4\n", "log.csv: line 3"),
         ("start,end\n1,2\nsoon,4\n5,6\n", "line 3"),
         ("start,end\n2025-01-01,\n2025-01-02,2025-01-03\n", "line 2"),
+        ('start,end,cause\n1,2,\n3,4,"seal\n5,6,\n', "line 3 opens a quotation mark"),
         ("start\n1\n", "one 'start' and one 'end'"),
         ("2025-01-01 08:00,2025-01-01 09:00Z\n", "line 1"),
         ("2025-01-01,2025-01-02\n2025-01-03 08:00Z,2025-01-03 09:00Z\n", "with and without"),
