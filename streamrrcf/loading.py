@@ -5,16 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from streamrrcf.persistence.archive import unpack
+from streamrrcf.persistence.archive import VERSION, unpack
 from streamrrcf.persistence.atomic_write import PathLike
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import StateError
 lazy from streamrrcf.detectors.filters import KSigmaFilter, QuantileFilter
 lazy from streamrrcf.detectors.forest import RobustRandomCutForest
-lazy from streamrrcf.detectors.migration import migrate_from_version_1
 lazy from streamrrcf.detectors.stream import StreamRRCF
 lazy from streamrrcf.detectors.windowed import WindowedDetector
 lazy from streamrrcf.isolation.detector import IsolationForest
+lazy from streamrrcf.migrations import migrate_state
 lazy from streamrrcf.offline import TimeSeriesDetector
 lazy from streamrrcf.spectral import SRCNN, SpectralResidual
 
@@ -87,7 +87,7 @@ def _create_detector(version: int, name: str, state: Any) -> Any:
     cls = _CLASS_GETTERS[name]()
     detector = cls.__new__(cls)
     try:
-        detector.__setstate__(migrate_from_version_1(name, state) if version == 1 else state)
+        detector.__setstate__(migrate_state(version, name, state) if version < VERSION else state)
     except (ValueError, TypeError) as error:
         raise StateError(f"the {name} is not valid: {error}") from error
     return detector

@@ -26,7 +26,7 @@ LAYERS = (
     "features forest thresholds incidents",
     "pipeline",
     "detectors",
-    "plot",
+    "migrations plot",
     "isolation offline spectral evaluation",
     "loading",
     "fleet io spark",

@@ -1,10 +1,11 @@
 """The records that a detector returns."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.util import find_spec
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 lazy import narwhals
 
@@ -132,16 +133,21 @@ class Incident(NamedTuple):
         return f"at {text} for {format_duration(seconds)}" if seconds > 0 else f"at {text}"
 
 
-class _ResultArrays(NamedTuple):
-    score: FloatArray
-    threshold: FloatArray
-    is_anomaly: BoolArray
-    alarm: BoolArray
-    ready: BoolArray
-    missing: IntArray
+class FrameSource(NamedTuple):
+    """The library and the index of an input data frame, for `Results.to_frame`."""
+
+    backend: str | None = None
+    row_index: Any = None
+
+    @classmethod
+    def from_table(cls, table: Any) -> FrameSource:
+        library = type(table).__module__.partition(".")[0]
+        row_index = getattr(table, "index", None) if library == "pandas" else None
+        return cls(library if library in _FRAME_LIBRARIES else None, row_index)
 
 
-class Results(_ResultArrays):
+@dataclass(frozen=True, eq=False)
+class Results:
     """The fields of `Result` as arrays, with one entry per sample. It unpacks as those six.
 
     Attributes
@@ -157,6 +163,8 @@ class Results(_ResultArrays):
     expected, expected_std
         With `record_expected=True`, the (samples, channels) forecasts and their standard
         deviations, in each channel's units. Otherwise None.
+    incident_keys
+        From a `Fleet`, the device of each incident.
 
     Examples
     --------
@@ -165,23 +173,32 @@ class Results(_ResultArrays):
     [0, 1, 0]
     """
 
+    score: FloatArray
+    threshold: FloatArray
+    is_anomaly: BoolArray
+    alarm: BoolArray
+    ready: BoolArray
+    missing: IntArray
     incidents: Sequence[Incident] = ()
     incident_id: IntArray | None = None
     start_index: int = 0
     channels: tuple[Any, ...] = ()
     expected: FloatArray | None = None
     expected_std: FloatArray | None = None
-    _backend: str | None = None
-    _index: Any = None
+    incident_keys: Sequence[str] = ()
+    source: FrameSource = field(default=FrameSource(), repr=False)
 
-    def with_details(self, source: Any = None, **attributes: Any) -> Self:
-        """Set attributes, and take the library and index for `to_frame` from the input `source`."""
-        vars(self).update(attributes)
-        library = type(source).__module__.partition(".")[0]
-        if library in _FRAME_LIBRARIES:
-            self._backend = library
-            self._index = getattr(source, "index", None) if library == "pandas" else None
-        return self
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._asdict().values())
+
+    def __len__(self) -> int:
+        return len(Result._fields)
+
+    def _asdict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Result._fields}
 
     def to_frame(self) -> Any:
         """One row per sample, in the input's kind of data frame and with its index.
@@ -191,8 +208,8 @@ class Results(_ResultArrays):
         columns = self._asdict()
         if self.incident_id is not None:
             columns["incident_id"] = self.incident_id
-        frame = _create_frame(columns, self._backend)
-        return frame if self._index is None else frame.set_axis(self._index)
+        frame = _create_frame(columns, self.source.backend)
+        return frame if self.source.row_index is None else frame.set_axis(self.source.row_index)
 
 
 class Contribution(NamedTuple):

@@ -1,55 +1,54 @@
-"""How a filter reaches a wrapped detector that keeps time, also at the end of a river pipeline."""
+"""How a wrapper calls the detector inside it, which may be the end of a river pipeline."""
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from river import base
 
 
-@runtime_checkable
-class SupportsSkip(Protocol):
-    """A detector whose time can advance without training. `t` is passed if the method takes it."""
+def run_atomically(
+    calls: Sequence[Callable[[], object]], get_progress: Callable[[], object]
+) -> None:
+    """Make all of the calls or none: Ctrl-C is raised only after the remaining ones.
 
-    def skip_one(self, x: Any) -> None: ...
-
-
-@runtime_checkable
-class SupportsDefer(Protocol):
-    """A detector that tells an anomaly, which it may learn later, from maintenance."""
-
-    def defer_one(self, x: Any) -> None: ...
-
-
-@runtime_checkable
-class SupportsSettle(Protocol):
-    """A detector that is told whether a run of anomalies was the start of a lasting change."""
-
-    def settle_skipped(self, lasting: bool) -> None: ...
-
-
-def skip_sample(detector: Any, x: Any, t: Any) -> bool:
-    """Advance the detector's time, and return False if it keeps none."""
-    last = _list_steps(detector)[-1]
-    if isinstance(last, SupportsSkip):
-        last.skip_one(_transform_sample(detector, x), **select_time_keyword(last.skip_one, t))
-    return isinstance(last, SupportsSkip)
+    Each call must be safe to repeat, or else be atomic and change the result of `get_progress`.
+    """
+    position = None
+    try:
+        for index, call in enumerate(calls):
+            position = index, get_progress()
+            call()
+    except KeyboardInterrupt:
+        if position is not None:
+            index, progress = position
+            for call in calls[index + (get_progress() != progress) :]:
+                call()
+        raise
 
 
-def defer_sample(detector: Any, x: Any, t: Any) -> bool:
-    """As `skip_sample`, for an anomalous sample."""
-    last = _list_steps(detector)[-1]
-    if not isinstance(last, SupportsDefer):
-        return skip_sample(detector, x, t)
-    last.defer_one(_transform_sample(detector, x), **select_time_keyword(last.defer_one, t))
-    return True
+def count_samples(detector: Any) -> int:
+    """Return a number that grows with each sample of one of this package's detectors."""
+    last = get_last_step(detector)
+    inner = getattr(last, "anomaly_detector", None)  # a filter passes some samples on uncounted
+    return getattr(last, "n_seen", 0) + (0 if inner is None else count_samples(inner))
+
+
+def pass_sample(detector: Any, method_name: str, x: Any, t: Any) -> None:
+    """Call `skip_one` or `defer_one`, if it exists, behind a pipeline's untrained transformers."""
+    *steps, last = _list_steps(detector)
+    if method := getattr(last, method_name, None):
+        for step in steps:
+            if isinstance(step, base.Transformer):
+                x = step.transform_one(x)
+        method(x, **select_time_keyword(method, t))
 
 
 def resolve_deferred(detector: Any, lasting: bool) -> None:
-    last = _list_steps(detector)[-1]
-    if isinstance(last, SupportsSettle):
-        last.settle_skipped(lasting)
+    """Tell the detector whether its deferred samples began a lasting change."""
+    if method := getattr(get_last_step(detector), "settle_skipped", None):
+        method(lasting)
 
 
 def select_time_keyword(method: Callable[..., Any], t: Any) -> dict[str, Any]:
@@ -57,18 +56,14 @@ def select_time_keyword(method: Callable[..., Any], t: Any) -> dict[str, Any]:
     return {"t": t} if t is not None and _takes_time(getattr(method, "__func__", method)) else {}
 
 
+def get_last_step(detector: Any) -> Any:
+    return _list_steps(detector)[-1] if hasattr(detector, "steps") else detector
+
+
 @functools.lru_cache(256)
 def _takes_time(function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters.values()
     return any(each.name == "t" or each.kind is each.VAR_KEYWORD for each in parameters)
-
-
-def _transform_sample(detector: Any, x: Any) -> Any:
-    """Apply a pipeline's transformers, without training them."""
-    for step in _list_steps(detector)[:-1]:
-        if isinstance(step, base.Transformer):
-            x = step.transform_one(x)
-    return x
 
 
 def _list_steps(detector: Any) -> list[Any]:

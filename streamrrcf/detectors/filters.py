@@ -4,7 +4,8 @@ import copy
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from river import base
@@ -12,6 +13,7 @@ lazy from river.anomaly import HalfSpaceTrees
 
 from streamrrcf._typing import StructArray
 from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.river_pipeline import is_pipeline_training
 from streamrrcf.core.validation import (
     MAX_SAMPLES,
     check_bool,
@@ -20,17 +22,17 @@ from streamrrcf.core.validation import (
     check_number,
 )
 from streamrrcf.detectors import delegation
-from streamrrcf.detectors.parameters import ReadOnlyParameter
+from streamrrcf.detectors.parameters import expose_parameters
 from streamrrcf.jit.decorators import kernel
+from streamrrcf.jit.entry_points import call_kernel
 from streamrrcf.persistence.base import SerializableMixin
-from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
+from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.pipeline.config import MAX_ACCEPT_AFTER
-from streamrrcf.pipeline.entry_points import call_kernel
+from streamrrcf.pipeline.step import commit_score
 from streamrrcf.thresholds.learning_policy import (
     POLICY_STATE,
     compute_action,
     create_policy,
-    update_policy,
 )
 from streamrrcf.thresholds.rolling import (
     KSIGMA,
@@ -42,43 +44,30 @@ from streamrrcf.thresholds.rolling import (
     create_threshold,
     is_full,
     load_threshold,
-    update_threshold,
 )
 
 _MAX_FLOOR = MAX_SCORE / 10
+_NEEDS_CAPACITY = -1
 
 type _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @kernel
-def _select_action(policy: StructArray, is_anomaly: bool) -> int:
-    return compute_action(policy[0], is_anomaly, 0.0).value
+def _select_action(threshold: RollingThreshold, policy: StructArray, is_anomaly: bool) -> int:
+    return (
+        _NEEDS_CAPACITY if is_full(threshold) else compute_action(policy[0], is_anomaly, 0.0).value
+    )
 
 
 @kernel
-def _update_filter(
-    threshold: RollingThreshold, policy: StructArray, score: float, is_anomaly: bool
-) -> bool:
-    """Return False, and change nothing, if the threshold needs capacity."""
-    if is_full(threshold):
-        return False
-    action = compute_action(policy[0], is_anomaly, 0.0)
-    update_policy(policy[0], action, 0.0)
-    is_excluded = is_anomaly and policy[0].is_protecting != 0
-    is_accepted = action == LearningAction.ACCEPT_DEFERRED
-    update_threshold(threshold, score, is_excluded, is_accepted, 0.0)
-    return True
+def _commit(
+    threshold: RollingThreshold, policy: StructArray, score: float, is_anomaly: bool, action: int
+) -> None:
+    commit_score(threshold, policy[0], score, is_anomaly, action, 0.0, 0.0)
 
 
 class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector):
     """The part of `QuantileFilter` and `KSigmaFilter` that does not depend on the rule."""
-
-    detector: Any = ReadOnlyParameter()
-    window_size: Any = ReadOnlyParameter()
-    protect_detector: Any = ReadOnlyParameter()
-    warm_up: Any = ReadOnlyParameter()
-    floor: Any = ReadOnlyParameter()
-    accept_after: Any = ReadOnlyParameter()
 
     def __init__(
         self,
@@ -104,6 +93,7 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         self._policy = create_policy(self.protect_detector, accept_after)
         # The anomalous samples of a detector that cannot defer them itself.
         self._deferred: deque[_Arguments] = deque(maxlen=accept_after or 0)
+        self._was_anomaly = False
         self._sorted_scores = SortedScores()
         self._lock = threading.RLock()
 
@@ -112,18 +102,32 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         self._rule = ThresholdRule(
             method, parameter, self.window_size, floor, ceiling, self.warm_up
         )
-        self._threshold = create_threshold(self._rule)
-        self._threshold_view = self._threshold.get_level_view()
+        self._set_threshold(create_threshold(self._rule))
+
+    def _set_threshold(self, threshold: RollingThreshold) -> None:
+        self._threshold, self._threshold_view = threshold, threshold.get_threshold_view()
+        self._count_view = threshold.header["state"]["sample_count"].data
+
+    @property
+    def n_seen(self) -> int:
+        """The number of samples that `learn_one` has received."""
+        return int(self._count_view[0])
 
     @property
     def threshold(self) -> float:
         """The value that a score must exceed. It is infinite during warm-up."""
         with self._lock:
             value = self._threshold_view[0]
-            return self._sorted_scores.update_level(self._threshold) if math.isnan(value) else value
+            return (
+                self._sorted_scores.refresh_threshold(self._threshold)
+                if math.isnan(value)
+                else value
+            )
 
     def score_one(self, x: Any, y: Any = None, t: Any = None, **kwargs: Any) -> float:
         """Return the wrapped detector's score. `y` is for detectors that take a target."""
+        if is_pipeline_training():  # `x` is learned already; make `classify` repeat that result
+            return math.inf if self._was_anomaly else -math.inf
         method = self.detector.score_one
         if t is not None:
             kwargs |= delegation.select_time_keyword(method, t)
@@ -142,33 +146,51 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         with self._lock:
             score = self.score_one(x, y, t)
             is_anomaly = score > self.threshold
-            action = call_kernel(_select_action, None, self._policy, is_anomaly)
-            if action == LearningAction.ACCEPT_DEFERRED:
-                while self._deferred:
-                    deferred_arguments, deferred_kwargs = self._deferred.popleft()
-                    detector.learn_one(*deferred_arguments, **deferred_kwargs)
-                delegation.resolve_deferred(detector, lasting=True)
-            if action != LearningAction.DEFER:
-                detector.learn_one(*arguments, **kwargs)
-            elif not delegation.defer_sample(detector, x, t) and self.accept_after:
-                self._deferred.append(copy.deepcopy((arguments, kwargs)))
-            if action == LearningAction.DISCARD_DEFERRED:
-                self._deferred.clear()
-                delegation.resolve_deferred(detector, lasting=False)
-            while not call_kernel(
-                _update_filter, None, self._threshold, self._policy, score, is_anomaly
-            ):
+            inputs = self._policy, is_anomaly
+            while (
+                action := call_kernel(_select_action, None, self._threshold, *inputs)
+            ) == _NEEDS_CAPACITY:
                 self._threshold = self._threshold.with_capacity()
+            calls = self._plan_training(action, (arguments, kwargs), t)
+            outcome = self._policy, score, is_anomaly, action
+            calls.append(partial(call_kernel, _commit, None, self._threshold, *outcome))
+            delegation.run_atomically(calls, partial(delegation.count_samples, self))
+            self._was_anomaly = is_anomaly
+
+    def _plan_training(self, action: int, sample: _Arguments, t: Any) -> list[Callable[[], object]]:
+        """Return the calls that apply the action to the detector."""
+        detector, (arguments, kwargs) = self.detector, sample
+        if action == LearningAction.DEFER:
+            if hasattr(delegation.get_last_step(detector), "defer_one"):
+                return [partial(delegation.pass_sample, detector, "defer_one", arguments[0], t)]
+            return (
+                [partial(self._store_deferred, copy.deepcopy(sample))] if self.accept_after else []
+            )
+        learn = partial(detector.learn_one, *arguments, **kwargs)
+        if action == LearningAction.LEARN:
+            return [learn]
+        is_accepted = action == LearningAction.ACCEPT_DEFERRED
+        resolve = partial(delegation.resolve_deferred, detector, is_accepted)
+        if not is_accepted:
+            return [learn, self._deferred.clear, resolve]
+        replay = [
+            partial(detector.learn_one, *args, **keywords) for args, keywords in self._deferred
+        ]
+        return [*replay, self._deferred.clear, resolve, learn]
+
+    def _store_deferred(self, sample: _Arguments) -> None:
+        if not self._deferred or self._deferred[-1] is not sample:  # so that it is safe to repeat
+            self._deferred.append(sample)
 
     def skip_one(self, x: Any, t: Any = None) -> None:
         """Take `x` as a maintenance sample: time advances, and nothing is learned."""
         with self._lock:
-            delegation.skip_sample(self.detector, x, t)
+            delegation.pass_sample(self.detector, "skip_one", x, t)
 
     def defer_one(self, x: Any, t: Any = None) -> None:
         """Pass on an anomaly from a protecting filter around this one."""
         with self._lock:
-            delegation.defer_sample(self.detector, x, t)
+            delegation.pass_sample(self.detector, "defer_one", x, t)
 
     def settle_skipped(self, lasting: bool) -> None:
         """Pass on whether the deferred samples began a lasting change."""
@@ -184,14 +206,13 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         with self._lock:
             return {
                 "threshold": self._threshold.get_state(),
-                "policy": get_record_state(self._policy["state"]),
+                "policy": POLICY_STATE.get_state(self._policy["state"]),
                 "deferred": list(self._deferred),
             }
 
     def load_state(self, reader: StateReader) -> None:
-        self._threshold = load_threshold(self._rule, reader.read_group("threshold"))
-        self._threshold_view = self._threshold.get_level_view()
-        self._policy["state"] = reader.read_record("policy", POLICY_STATE)
+        self._set_threshold(load_threshold(self._rule, reader.read_group("threshold")))
+        self._policy["state"] = POLICY_STATE.load(reader, "policy")
         for sample in reader.read_value("deferred", list):
             types = list(map(type, sample)) if isinstance(sample, tuple) else None
             reader.require(types == [tuple, dict], "deferred", "are not samples")
@@ -202,6 +223,7 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         yield {"detector": HalfSpaceTrees(n_trees=2, height=2)}
 
 
+@expose_parameters
 class QuantileFilter(RollingFilter):
     """Flags scores above an exact quantile of the latest ones.
 
@@ -238,9 +260,6 @@ class QuantileFilter(RollingFilter):
     [False, True]
     """
 
-    q: Any = ReadOnlyParameter()
-    ceiling: Any = ReadOnlyParameter()
-
     def __init__(
         self,
         detector: Any,
@@ -259,6 +278,7 @@ class QuantileFilter(RollingFilter):
         self._set_rule(QUANTILE, self.q, math.inf if self.ceiling is None else self.ceiling)
 
 
+@expose_parameters
 class KSigmaFilter(RollingFilter):
     """Flags scores more than `k` standard deviations above the mean of the latest ones.
 
@@ -284,8 +304,6 @@ class KSigmaFilter(RollingFilter):
     >>> [model.classify(model.score_one({"level": level})) for level in (10, 90)]
     [False, True]
     """
-
-    k: Any = ReadOnlyParameter()
 
     def __init__(
         self,

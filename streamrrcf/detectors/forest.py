@@ -1,7 +1,6 @@
 """The robust random cut forest, as a river detector."""
 
 import functools
-import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -16,9 +15,9 @@ from streamrrcf.forest import model, trees
 from streamrrcf.forest.batch_scoring import score_points
 from streamrrcf.forest.sampling import insert_points
 from streamrrcf.forest.serialization import get_forest_state, load_forest_state
+from streamrrcf.jit.entry_points import get_entry_point
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
-from streamrrcf.pipeline.entry_points import get_entry_point
 from streamrrcf.samples.channels import Channels, Sample
 from streamrrcf.samples.tables import read_runs, read_table
 
@@ -83,10 +82,7 @@ class RobustRandomCutForest(SerializableMixin, base.AnomalyDetector):
         )
         self.seed = check_seed(seed)
 
-        if sampling == "window":
-            decay = math.inf
-        else:
-            decay = 1 / (10 * self.tree_size) if self.time_decay is None else self.time_decay
+        decay = model.compute_decay(self.sampling, self.time_decay, self.tree_size)
         forest = model.create_forest(self.n_trees, self.tree_size, scoring, decay, self.seed)
         self._lock = threading.RLock()
         self._bound = _BoundForest(forest, Channels(limit=trees.MAX_DIMENSIONS))
@@ -151,6 +147,11 @@ class RobustRandomCutForest(SerializableMixin, base.AnomalyDetector):
                 values = self._convert_values(values)
                 model.compute_attribution(self._bound.forest, values, attribution)
         return attribution
+
+    @property
+    def n_seen(self) -> int:
+        """The number of points learned so far."""
+        return model.get_learned_count(self._bound.forest)
 
     @property
     def max_dimensions(self) -> int:

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import threading
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from river import base
@@ -11,68 +12,43 @@ lazy from river.anomaly import HalfSpaceTrees
 
 from streamrrcf._typing import FloatArray, StructArray
 from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.point_buffer import DUE, discard_deferred, find_oldest, pop_due_row
 from streamrrcf.core.results import Explanation
 from streamrrcf.core.times import read_time
-from streamrrcf.core.validation import check_bool, check_detector
+from streamrrcf.core.validation import check_detector
+from streamrrcf.detectors.delegation import count_samples, run_atomically
 from streamrrcf.detectors.forest import RobustRandomCutForest
-from streamrrcf.detectors.parameters import ConfigParameter, ReadOnlyParameter
-from streamrrcf.jit.decorators import inlined, kernel
+from streamrrcf.detectors.parameters import expose_parameters
+from streamrrcf.features.encoder import Encoder, build_explanation, compute_observations
+from streamrrcf.jit.decorators import kernel
+from streamrrcf.jit.entry_points import call_kernel
 from streamrrcf.persistence.base import SerializableMixin
-from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
-from streamrrcf.pipeline.clock import COMMITTED, NEXT, compute_clock, create_clock, load_clock
+from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.pipeline.clock import COMMITTED
 from streamrrcf.pipeline.config import DetectorConfig
-from streamrrcf.pipeline.encoder import (
-    Encoder,
-    build_explanation,
-    compute_features,
-    compute_observations,
-    compute_point,
-    create_encoder,
-    get_encoder_state,
-    get_max_channels,
-    load_encoder,
-    resize_encoder,
-    update_encoder,
-)
-from streamrrcf.pipeline.encoder_header import is_stride_end
-from streamrrcf.pipeline.entry_points import call_kernel
-from streamrrcf.pipeline.point_buffer import DUE, LENGTH, discard_deferred, pop_due_row
-from streamrrcf.pipeline.state import count_bytes
-from streamrrcf.samples.channels import Channels, Sample
+from streamrrcf.pipeline.state import Frontend, count_bytes, create_frontend
+from streamrrcf.pipeline.step import commit_sample, encode_sample
+from streamrrcf.samples.channels import Sample
 
-_SCORE, _OBSERVE = -1, -2  # modes of `_encode`, beside the values of `LearningAction`
+_SCORE, _OBSERVE = -1, -2  # modes of `_run_step`, beside the values of `LearningAction`
 
-type _Input = tuple[FloatArray, float, float]  # values, seconds, zone
-
-
-@inlined
-def _to_action(value: int) -> LearningAction:
-    if value == LearningAction.DEFER:
-        return LearningAction.DEFER
-    if value == LearningAction.ACCEPT_DEFERRED:
-        return LearningAction.ACCEPT_DEFERRED
-    return LearningAction.SKIP if value == LearningAction.SKIP else LearningAction.LEARN
+type _Step = Callable[[int], float]  # `_run_step` for one sample, as a function of the mode
 
 
 @kernel
-def _encode(
-    encoder: Encoder, clock: StructArray, values: FloatArray, seconds: float, zone: float, mode: int
+def _run_step(
+    clock: StructArray, encoder: Encoder, values: FloatArray, seconds: float, zone: float, mode: int
 ) -> float:
-    """Compute the point, and apply `mode`. Return the score cap, or NaN between strides."""
-    compute_clock(clock, seconds, zone)
-    now = clock[NEXT]
-    compute_features(encoder, values, now.sample_time)
+    """Encode the sample and apply `mode`. Return its score, or NaN if the point needs one."""
+    encode_sample(clock, encoder, None, values, seconds, zone)
     if mode == _OBSERVE:
         compute_observations(encoder, values)
-    score_cap = compute_point(encoder)
-    score_cap = score_cap if is_stride_end(encoder.header[0]) else math.nan
-    if mode >= 0:
-        if len(values):
-            update_encoder(encoder, values, now, _to_action(mode))
-        clock[COMMITTED] = now
-    return float(score_cap)
+    elif mode != _SCORE:
+        commit_sample(clock, encoder, values, mode, mode == LearningAction.SKIP)
+    return float(encoder.header[0].score)
 
 
+@expose_parameters
 class WindowedDetector(SerializableMixin, base.AnomalyDetector):
     """Features of the stream's recent past, normalized, in front of any river detector.
 
@@ -91,8 +67,6 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
         `"zscore"`, `"range"` or `"off"`.
     direction, min_deviation
         As in `StreamRRCF`.
-    accept_jumps
-        With `"surprise"`: whether an anomalous jump that lasts is normal the next time.
 
     Examples
     --------
@@ -104,15 +78,6 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
     True
     """
 
-    detector: Any = ReadOnlyParameter()
-    accept_jumps: Any = ReadOnlyParameter()
-    window = ConfigParameter()
-    stride = ConfigParameter()
-    features = ConfigParameter()
-    normalization = ConfigParameter()
-    direction = ConfigParameter()
-    min_deviation = ConfigParameter()
-
     def __init__(
         self,
         detector: Any,
@@ -122,37 +87,27 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
         normalization: str = "zscore",
         direction: str | Mapping[Any, str] = "both",
         min_deviation: float | Mapping[Any, float] = 0.0,
-        accept_jumps: bool = True,
     ) -> None:
         self.detector = check_detector(detector)
-        self.accept_jumps = check_bool("accept_jumps", accept_jumps)
         self._takes_arrays = isinstance(detector, RobustRandomCutForest)
-        self.config = DetectorConfig(
+        config = DetectorConfig(
             window,
             stride,
             features,
             normalization,
-            accept_after=DetectorConfig.accept_after if accept_jumps else None,
+            scoring="depth" if getattr(detector, "scoring", "") == "depth" else "codisp",
             direction=direction,
             min_deviation=min_deviation,
         )
-        self._is_capped = self.config.is_calibrated and getattr(detector, "scoring", "") == "depth"
-        self._encoder = resize_encoder(create_encoder(self.config), self.config, ())
         max_dimensions = detector.max_dimensions if self._takes_arrays else 2**62
-        self._channels = Channels(limit=get_max_channels(self._encoder, max_dimensions))
-        self._clock = create_clock()
+        self._frontend = create_frontend(config, max_dimensions)
         self._is_accept_requested = False
-        self._memo: tuple[object, float] | None = None  # a filter scores each sample twice
         self._lock = threading.RLock()
 
     def score_one(self, x: Sample, t: Any = None, **kwargs: Any) -> float:
         """Return the detector's score for the window that `x` would end. Nothing changes."""
         with self._lock:
-            channels, encoder, arguments = self._read(x, t)
-            key = channels, arguments[0].tobytes(), *arguments[1:]
-            if self._memo is None or self._memo[0] != key:
-                self._memo = key, self._compute_score(channels, encoder, arguments)
-            return self._memo[1]
+            return self._compute_score(*self._read(x, t))
 
     def learn_one(self, x: Sample, t: Any = None, **kwargs: Any) -> None:
         """Advance the window, and train the normalizer and the detector."""
@@ -161,7 +116,6 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
             self._update(
                 x, t, LearningAction.ACCEPT_DEFERRED if is_accepted else LearningAction.LEARN
             )
-            self._is_accept_requested = False
 
     def skip_one(self, x: Sample, t: Any = None) -> None:
         """Take `x` as a maintenance sample: time advances, and it is never learned."""
@@ -178,17 +132,17 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
         with self._lock:
             self._is_accept_requested = bool(lasting)
             if not lasting:
-                discard_deferred(self._encoder.buffer)
+                discard_deferred(self._frontend.encoder.buffer)
 
     def explain_one(self, x: Sample, t: Any = None) -> Explanation:
         """As `StreamRRCF.explain_one`. The detector must be a `RobustRandomCutForest`."""
         if not self._takes_arrays:
             raise TypeError(f"explanations need a RobustRandomCutForest, not {self.detector!s}")
         with self._lock:
-            channels, encoder, arguments = self._read(x, t)
-            call_kernel(_encode, type(encoder), encoder, self._clock, *arguments, _OBSERVE)
-            attribution = self.detector.compute_attribution(encoder.point)
-            return build_explanation(encoder, channels.names, attribution)
+            frontend, step = self._read(x, t)
+            step(_OBSERVE)
+            attribution = self.detector.compute_attribution(frontend.encoder.point)
+            return build_explanation(frontend.encoder, frontend.channels.names, attribution)
 
     def mutate(self, new_attrs: Mapping[str, Any]) -> None:
         """Change `direction` or `min_deviation`, and keep all that was learned."""
@@ -196,68 +150,81 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
             raise ValueError(f"{name} cannot change after a WindowedDetector is constructed")
         with self._lock:
             config = dataclasses.replace(self.config, **new_attrs)
-            encoder = resize_encoder(self._encoder, config, self._channels.names)
-            self.config, self._encoder, self._memo = config, encoder, None
+            self._frontend = self._frontend.with_config(config)
+
+    @property
+    def config(self) -> DetectorConfig:
+        """The validated parameters."""
+        return self._frontend.config
+
+    @property
+    def n_seen(self) -> int:
+        """The number of samples so far, including maintenance."""
+        return int(self._frontend.clock["sample_count"][COMMITTED])
 
     @property
     def nbytes(self) -> int:
         """The memory held now, without the detector's."""
-        return count_bytes(self._encoder)
+        return count_bytes(self._frontend.encoder)
 
     @property
     def _mutable_attributes(self) -> set[str]:
         return {"direction", "min_deviation"}
 
-    def _read(self, x: Any, t: Any) -> tuple[Channels, Encoder, _Input]:
-        """Return the channels and the encoder with any new keys, and the arguments of `_encode`."""
-        channels, values = self._channels.read(x)
+    def _read(self, x: Any, t: Any) -> tuple[Frontend, _Step]:
+        """Return the frontend with any new keys and with a free row, and the sample's step."""
+        frontend = self._frontend
+        if frontend.encoder.buffer.is_full():
+            self._frontend = frontend = frontend.with_capacity()
+        channels, values = frontend.channels.read(x)
         seconds, zone = read_time(channels.get_time(x) if t is None else t)
-        encoder = self._encoder
-        if channels is not self._channels:
-            encoder = resize_encoder(encoder, self.config, channels.names, values)
-        return channels, encoder, (values, float(seconds), zone)
+        if channels is not frontend.channels:
+            frontend = frontend.with_channels(channels, values)
+        arguments = frontend.clock, frontend.encoder, values, float(seconds), zone
+        return frontend, partial(call_kernel, _run_step, type(frontend.encoder), *arguments)
 
-    def _compute_score(self, channels: Channels, encoder: Encoder, arguments: _Input) -> float:
-        score_cap = call_kernel(_encode, type(encoder), encoder, self._clock, *arguments, _SCORE)
-        if math.isnan(score_cap):
-            return float(encoder.header["state"]["last_score"][0])
-        if self._takes_arrays:
-            score = self.detector.score_values(encoder.point)
-        else:
-            score = self.detector.score_one(_to_dict(encoder, encoder.point, channels))
-        return float(min(score, score_cap) if self._is_capped else score)
+    def _compute_score(self, frontend: Frontend, step: _Step) -> float:
+        if math.isnan(score := step(_SCORE)):
+            header, point = frontend.encoder.header[0], frontend.encoder.point
+            if self._takes_arrays:
+                score = self.detector.score_values(point)
+            else:
+                score = self.detector.score_one(_to_dict(frontend, point))
+            header["score"] = score = float(min(score, header["score_cap"]))
+        return score
 
     def _update(self, x: Any, t: Any, action: LearningAction) -> None:
-        channels, encoder, arguments = self._read(x, t)
-        if self.config.stride > 1 and action != LearningAction.SKIP:
-            score = self._compute_score(channels, encoder, arguments)
-            encoder.header["state"]["last_score"] = score if math.isfinite(score) else 0.0
-        if encoder.buffer.counts[LENGTH] == len(encoder.buffer.tags):
-            encoder = encoder._replace(buffer=encoder.buffer.with_capacity())
-        self._channels, self._encoder, self._memo = channels, encoder, None
-        call_kernel(_encode, type(encoder), encoder, self._clock, *arguments, int(action))
-        while encoder.buffer.counts[DUE]:
-            point = encoder.buffer.rows[call_kernel(pop_due_row, None, encoder.buffer)]
+        frontend, step = self._read(x, t)
+        if frontend.config.stride > 1 and action != LearningAction.SKIP:
+            self._compute_score(frontend, step)
+        is_waiting = self._is_accept_requested and action != LearningAction.ACCEPT_DEFERRED
+        assign = partial(vars(self).update, _frontend=frontend, _is_accept_requested=is_waiting)
+        calls = assign, partial(step, int(action)), self._learn_due_points
+        run_atomically(calls, partial(frontend.clock["sample_count"].item, COMMITTED))
+
+    def _learn_due_points(self) -> None:
+        buffer, detector = self._frontend.encoder.buffer, self.detector
+        while buffer.counts[DUE]:
+            point = buffer.rows[call_kernel(find_oldest, None, buffer, DUE)]
             if self._takes_arrays:
-                self.detector.learn_values(point)
+                learn = partial(detector.learn_values, point)
             else:
-                self.detector.learn_one(_to_dict(encoder, point, channels))
+                learn = partial(detector.learn_one, _to_dict(self._frontend, point))
+            calls = learn, partial(call_kernel, pop_due_row, None, buffer)
+            run_atomically(calls, lambda: (count_samples(detector), buffer.counts.item(DUE)))
 
     def get_state(self) -> State:
         with self._lock:
-            return {
-                "channels": self._channels.get_state(),
-                "clock": get_record_state(self._clock[:1]),
-                "encoder": get_encoder_state(self._encoder),
+            return self._frontend.get_state() | {
                 "is_accept_requested": self._is_accept_requested,
+                "can_accept": self.config.accept_after is not None,
             }
 
     def load_state(self, reader: StateReader) -> None:
-        self._channels = self._channels.with_state(reader.read_group("channels"))
-        self._clock = load_clock(reader, "clock")
-        self._encoder = load_encoder(
-            self._encoder, self.config, self._channels.names, reader.read_group("encoder")
-        )
+        if not reader.read_value("can_accept", bool):  # `accept_jumps=False` of earlier releases
+            config = dataclasses.replace(self.config, accept_after=None)
+            self._frontend = self._frontend.with_config(config)
+        self._frontend = self._frontend.with_state(reader)
         self._is_accept_requested = reader.read_value("is_accept_requested", bool)
 
     @classmethod
@@ -265,5 +232,6 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
         yield {"detector": HalfSpaceTrees(n_trees=2, height=2), "normalization": "range"}
 
 
-def _to_dict(encoder: Encoder, point: FloatArray, channels: Channels) -> dict[Hashable, float]:
-    return dict(zip(encoder.get_dimension_names(channels.names), point.tolist(), strict=True))
+def _to_dict(frontend: Frontend, point: FloatArray) -> dict[Hashable, float]:
+    names = frontend.encoder.get_dimension_names(frontend.channels.names)
+    return dict(zip(names, point.tolist(), strict=True))

@@ -1,5 +1,6 @@
 """From a table with a key in each row to one table per device, and back."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import IntArray
-from streamrrcf.core.results import Explanation, Incident, Results
+from streamrrcf.core.results import Explanation, FrameSource, Incident, Results
 from streamrrcf.fleet.routing import validate_key
 from streamrrcf.fleet.shard import DeviceTable, RejectionError, TableOutcome
 from streamrrcf.samples.channels import Channels
@@ -122,8 +123,9 @@ def merge_outcomes(
             first_row = rows[max(incident.start - results.start_index, 0)]
             incidents.append((first_row, key, incident))
     incidents.sort(key=lambda item: item[0])
-    merged_results.with_details(
-        partition.source,
+    merged_results = dataclasses.replace(
+        merged_results,
+        source=FrameSource.from_table(partition.source),
         incident_id=incident_ids,
         incidents=[incident for _, _, incident in incidents],
         incident_keys=[key for _, key, _ in incidents],

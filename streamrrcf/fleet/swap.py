@@ -52,9 +52,7 @@ class SwapFile:
         self.status = DeviceStatus.from_detector(detector)
         self._file = tempfile.TemporaryFile(buffering=_BUFFER_BYTES, dir=directory)  # noqa: SIM115
         try:
-            _SnapshotPickler(self._file, pickle.HIGHEST_PROTOCOL).dump(
-                detector._runner.get_snapshot()
-            )
+            _SnapshotPickler(self._file, pickle.HIGHEST_PROTOCOL).dump(detector._get_snapshot())
             self._file.flush()
         except OSError as error:
             self.close()
@@ -63,7 +61,7 @@ class SwapFile:
     def load_detector(self) -> StreamRRCF:
         self._file.seek(0)
         detector = StreamRRCF.__new__(StreamRRCF)
-        detector._runner = Runner(pickle.load(self._file))
+        Runner.__init__(detector, pickle.load(self._file))
         return detector
 
     def close(self) -> None:

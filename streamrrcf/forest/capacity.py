@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from streamrrcf._typing import FloatArray, StructArray
 from streamrrcf.forest.coordinates import INIT_BUFFER, INIT_SAMPLE_COUNT, MAX_COORDINATE, ORIGIN
 from streamrrcf.forest.trees import (
-    HEADER_DTYPE,
+    HEADER,
     MAX_COORDINATES,
     MAX_DIMENSIONS,
     NAN_ROW,
@@ -45,7 +45,7 @@ def create_forest(
     A compact forest truncates coordinates to bfloat16, which suits normalized features only.
     """
     index_dtype = np.uint16 if _get_max_row_count(n_trees, tree_size) < 2**16 else np.uint32
-    header = np.array([(0, time_decay, SCORINGS[scoring], NAN_ROW + 1, 0)], HEADER_DTYPE)
+    header = HEADER.create(time_decay=time_decay, scoring=SCORINGS[scoring])
     trees = np.zeros(n_trees, TREE_DTYPE)
     trees["stream"] = create_rng_states(seed, n_trees)
     sentinels = np.zeros(n_trees, create_node_dtype(index_dtype))

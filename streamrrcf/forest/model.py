@@ -5,6 +5,8 @@
 `values` must be contiguous float64, with at least one element per dimension.
 """
 
+import math
+
 from streamrrcf.forest.capacity import (
     add_dimensions,
     create_forest,
@@ -20,6 +22,7 @@ __all__ = [
     "Forest",
     "add_dimensions",
     "compute_attribution",
+    "compute_decay",
     "create_forest",
     "get_dimension_count",
     "get_learned_count",
@@ -30,6 +33,13 @@ __all__ = [
     "insert_point",
     "score_point",
 ]
+
+
+def compute_decay(sampling: str, time_decay: float | None, tree_size: int) -> float:
+    """Return the `time_decay` of `create_forest` for a detector's parameters."""
+    if sampling == "window":
+        return math.inf
+    return 1 / (10 * tree_size) if time_decay is None else time_decay
 
 
 def get_dimension_count(forest: Forest) -> int:

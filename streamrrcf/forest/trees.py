@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from streamrrcf._typing import Float32Array, FloatArray, IntArray, StructArray, StructScalar
 from streamrrcf.jit.decorators import inlined, to_uint32
+from streamrrcf.persistence.records import Float, Int, Record
 
 MAX_TREES = 10_000
 MAX_TREE_SIZE = 65_536
@@ -63,14 +64,12 @@ TREE_DTYPE = np.dtype(
     align=True,
 )
 
-HEADER_DTYPE = np.dtype(
-    [
-        ("n_learned", np.int64),
-        ("time_decay", np.float64),
-        ("scoring", np.int64),
-        ("row_count", np.int64),  # the rows after these have never been used
-        ("free_rows", np.int64, 2),  # the heads of two lists in `ref_counts`: of rows and of pairs
-    ]
+HEADER = Record(
+    n_learned=Int(),
+    time_decay=Float(),
+    scoring=Int(),
+    row_count=Int(initial=NAN_ROW + 1),  # the rows after these have never been used
+    free_rows=Int()[2],  # the heads of two lists in `ref_counts`: of rows and of pairs
 )
 
 

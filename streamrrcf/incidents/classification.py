@@ -5,7 +5,7 @@ they keep one sign, whether they grow, and whether they are large but uncorrelat
 """
 
 from streamrrcf._typing import StructScalar
-from streamrrcf.incidents.records import (
+from streamrrcf.core.observations import (
     CORRELATION,
     DRIFT,
     FLATLINE,
@@ -20,7 +20,7 @@ from streamrrcf.jit.decorators import inlined
 _ONSET_LENGTH = 2
 _EARLY_LENGTH, _BASELINE_LENGTH = 8, 32
 _MAX_SPIKE_LENGTH = 5
-_MAX_OWN_DEVIATION, _MIN_FLATLINE_DEVIATION = 1.4, 0.7
+_MAX_UNIVARIATE_DEVIATION, _MIN_FLATLINE_DEVIATION = 1.4, 0.7
 # In standard deviations:
 _MIN_JUMP, _MIN_HELD_SIZE, _MAX_DRIFT_ONSET, _MIN_GROWTH, _MAX_ERROR = 4.0, 2.5, 4.5, 1.0, 4.0
 
@@ -40,7 +40,7 @@ def update_statistics(
         statistics.count = statistics.held_count = 0
         statistics.jump = statistics.residual_sum = statistics.absolute_sum = 0.0
         statistics.error_squares = statistics.error_products = statistics.growth = 0.0
-        statistics.own_peak = 0.0
+        statistics.univariate_peak = 0.0
         statistics.last_error, statistics.sign = 0.0, 1.0 if observation.is_above else -1.0
         statistics.kind_sums[:] = 0.0
     statistics.count += 1
@@ -65,7 +65,9 @@ def update_statistics(
         growth = statistics.sign * (statistics.level - statistics.baseline) * scale
         statistics.growth = max(statistics.growth, growth)
     deviations = observation.kind_deviations
-    statistics.own_peak = max(statistics.own_peak, deviations[SPIKE], deviations[SHIFT])
+    statistics.univariate_peak = max(
+        statistics.univariate_peak, deviations[SPIKE], deviations[SHIFT]
+    )
     for kind in range(KIND_COUNT):
         statistics.kind_sums[kind] += deviations[kind]
 
@@ -84,8 +86,11 @@ def classify_episode(statistics: StructScalar, observation: StructScalar, previo
     is_quieter = statistics.error_squares < 0.3 * error_count and sums[VARIANCE] > 0.7 * count
 
     # The channel's own features must have stayed within their limits.
-    own_sum = max(sums[SPIKE], sums[SHIFT], sums[VARIANCE], sums[PATTERN])
-    if sums[CORRELATION] > own_sum and statistics.own_peak < _MAX_OWN_DEVIATION:
+    univariate_sum = max(sums[SPIKE], sums[SHIFT], sums[VARIANCE], sums[PATTERN])
+    if (
+        sums[CORRELATION] > univariate_sum
+        and statistics.univariate_peak < _MAX_UNIVARIATE_DEVIATION
+    ):
         return CORRELATION
     if is_noisier or (is_quieter and not is_jump):
         return VARIANCE

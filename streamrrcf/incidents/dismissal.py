@@ -2,20 +2,20 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from streamrrcf._typing import StructArray, StructScalar
-from streamrrcf.incidents.records import (
+from streamrrcf.core.observations import (
     CORRELATION,
-    DISMISSED,
-    EPISODE,
     FLATLINE,
     KIND_COUNT,
-    OPEN,
     PATTERN,
     SILENCE,
     SPIKE,
     VARIANCE,
+)
+from streamrrcf.incidents.records import (
+    DISMISSED,
+    EPISODE,
+    OPEN,
     Tracker,
     is_large,
 )
@@ -28,7 +28,7 @@ _DURATION_FACTOR, _DURATION_SAMPLES = 2.0, 2.0
 _MIN_DEVIATION, _EXCURSION_DEVIATION, _NEW_SHAPE_DEVIATION = 0.5, 1.0, 1.5
 _EXCURSION_GAP = 8  # normal samples that end an excursion
 _MAX_TAIL_LENGTH = 64.0  # samples for which the features may go on deviating after it
-_SHADOW_LENGTH = 32  # the same for the correlation features of other channels
+_SUPPRESSION_LENGTH = 32  # the same for the correlation features of other channels
 _MATCHED, _INDUCED = 1, 2  # the bits of `is_dismissed`
 _UNLIMITED = 1e18
 
@@ -42,7 +42,7 @@ def add_dismissal(tracker: Tracker, index: int, episode: StructScalar) -> Tracke
         )
         return tracker
     retained = previous[index][previous[index]["status"] == DISMISSED][: MAX_DISMISSALS - 1]
-    dismissals = np.zeros((len(channels), max(previous.shape[1], len(retained) + 1)), EPISODE)
+    dismissals = EPISODE.create((len(channels), max(previous.shape[1], len(retained) + 1)))
     dismissals[:, : previous.shape[1]] = previous
     dismissals[index, 0], dismissals[index, 1 : len(retained) + 1] = episode, retained
     dismissals["status"][index, 0] = DISMISSED
@@ -102,17 +102,23 @@ def _is_match(dismissal: StructScalar, observation: StructScalar, excursion: _Ex
 
 @inlined
 def mark_dismissed(tracker: Tracker, observations: StructArray, now: StructScalar) -> None:
-    has_shadow = False
+    """Write the dismissal mask, `is_dismissed`, of every observation."""
+    is_suppressing = False
     for index in range(len(observations)):
         observation = observations[index]
+        observation.is_dismissed = 0
         if observation.deviation > _MIN_DEVIATION:
             excursion = _extend_excursion(tracker.channels[index], observation, now)
             for dismissal in tracker.dismissals[index]:
                 observation.is_dismissed |= _is_match(dismissal, observation, excursion)
-        has_shadow |= now.sample_count <= tracker.channels[index].shadow_end
-        has_shadow |= observation.is_dismissed != 0 and observation.deviation > _EXCURSION_DEVIATION
+        is_suppressing |= now.sample_count <= tracker.channels[index].suppression_end
+        is_suppressing |= (
+            observation.is_dismissed != 0 and observation.deviation > _EXCURSION_DEVIATION
+        )
+    if not is_suppressing:
+        return
     # A dismissed excursion also breaks the relations of other channels to its own.
-    for observation in observations[: len(observations) if has_shadow else 0]:
+    for observation in observations:
         is_induced = observation.kind_deviations[CORRELATION] > _MIN_DEVIATION
         for kind in range(KIND_COUNT):
             is_induced &= (
@@ -131,4 +137,4 @@ def update_excursions(tracker: Tracker, observations: StructArray, now: StructSc
             channel.excursion_peak, channel.is_excursion_above = peak, is_above
             channel.excursion_end = now.sample_count - 1
             if observation.is_dismissed & _MATCHED:
-                channel.shadow_end = now.sample_count + _SHADOW_LENGTH
+                channel.suppression_end = now.sample_count + _SUPPRESSION_LENGTH

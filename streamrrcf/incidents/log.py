@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import BoolArray, IntArray, StructArray
+from streamrrcf.core.observations import SILENCE
 from streamrrcf.core.results import INCIDENT_KINDS, Incident
 from streamrrcf.core.times import is_valid_time, restore_time
 from streamrrcf.incidents.dismissal import MAX_DISMISSALS, add_dismissal
@@ -20,7 +21,6 @@ from streamrrcf.incidents.records import (
     EPISODE,
     HEADER,
     OPEN,
-    SILENCE,
     SILENCE_SLOT,
     Tracker,
 )
@@ -28,8 +28,8 @@ from streamrrcf.persistence.state_reader import State, StateReader
 
 MAX_CLOSED_INCIDENTS = 256
 
-_Episode = collections.namedtuple("_Episode", EPISODE.names or ())  # type: ignore[misc]
-_NO_EPISODES = np.zeros(0, EPISODE)
+_Episode = collections.namedtuple("_Episode", EPISODE.fields)  # type: ignore[misc]
+_NO_EPISODES = EPISODE.create(0)
 
 type Names = Sequence[Hashable]
 
@@ -62,11 +62,30 @@ class IncidentLog(NamedTuple):
 
     def with_channels(self, retained: IntArray, count: int) -> IncidentLog:
         """Keep the `retained` channels, and add new ones up to `count`."""
-        arrays = []
-        for previous in self.tracker[1:]:
-            arrays.append(np.zeros((count, *previous.shape[1:]), previous.dtype))
-            arrays[-1][: len(retained)] = previous[retained]
-        return self._replace(tracker=_count_episodes(Tracker(self.tracker.header, *arrays)))
+        previous = self.tracker
+        channels = CHANNEL.select(previous.channels, retained, count)
+        episodes = EPISODE.create((count, SILENCE_SLOT + 1))
+        dismissals = EPISODE.create((count, previous.dismissals.shape[1]))
+        episodes[: len(retained)] = previous.episodes[retained]
+        dismissals[: len(retained)] = previous.dismissals[retained]
+        tracker = Tracker(previous.header, channels, episodes, dismissals)
+        return self._replace(tracker=_count_episodes(tracker))
+
+    def with_device_silence(
+        self, last_index: int, start: tuple[float, float], end: tuple[float, float], severity: float
+    ) -> IncidentLog:
+        """Open a silence on every reporting channel that has none. Times are (seconds, zone)."""
+        log = self.copy()
+        episodes = log.tracker.episodes[:, SILENCE_SLOT]
+        mask = (episodes["status"] != OPEN) & (log.tracker.channels["reading_count"] > 0)
+        episode = EPISODE.create(status=OPEN, incident_id=log.next_id, kind=SILENCE)
+        episode["start"] = episode["end"] = last_index
+        episode["start_seconds"], episode["start_zone"] = start
+        episode["end_seconds"], episode["end_zone"] = end
+        episode["severity"] = episode["rank"] = severity
+        episodes[mask] = episode
+        log.tracker.header["next_id"] += mask.any()
+        return log
 
     def collect_closed(
         self, names: Names, incident_ids: Sequence[int] = ()
@@ -126,8 +145,8 @@ class IncidentLog(NamedTuple):
         episodes["channel"][: len(self.history)] = 0
         return {
             "next_id": self.next_id,
-            "channels": tracker.channels.copy(),
-            "episodes": episodes if len(episodes) else None,
+            "channels": CHANNEL.get_state(tracker.channels),
+            "episodes": EPISODE.get_state(episodes) if len(episodes) else None,
             "history_names": list(self.history_names),
         }
 
@@ -140,17 +159,14 @@ class IncidentLog(NamedTuple):
 
 
 def create_log(channel_count: int = 0) -> IncidentLog:
-    tracker = Tracker(
-        np.zeros(1, HEADER),
-        np.zeros(channel_count, CHANNEL),
-        np.zeros((channel_count, SILENCE_SLOT + 1), EPISODE),
-        np.zeros((channel_count, 0), EPISODE),
-    )
+    episodes = EPISODE.create((channel_count, SILENCE_SLOT + 1))
+    dismissals = EPISODE.create((channel_count, 0))
+    tracker = Tracker(HEADER.create(), CHANNEL.create(channel_count), episodes, dismissals)
     return IncidentLog(tracker, _NO_EPISODES, ())
 
 
 def load_log(reader: StateReader, channel_count: int) -> IncidentLog:
-    channels = reader.read_finite_records("channels", CHANNEL, channel_count)
+    channels = CHANNEL.load(reader, "channels", channel_count)
     has_times = is_valid_time(channels["last_seconds"], channels["last_zone"])
     reader.require(has_times, "channels", "have a time out of range")
     tracker = create_log(channel_count).tracker._replace(channels=channels)
@@ -159,7 +175,7 @@ def load_log(reader: StateReader, channel_count: int) -> IncidentLog:
     if reader.read_value("episodes", object) is None and not names:
         return IncidentLog(tracker, _NO_EPISODES, ())
 
-    episodes = reader.read_finite_records("episodes", EPISODE, None)
+    episodes = EPISODE.load(reader, "episodes", None)
     history, live = episodes[: len(names)], episodes[len(names) :]
     is_valid = (
         len(history) == len(names)
@@ -167,11 +183,11 @@ def load_log(reader: StateReader, channel_count: int) -> IncidentLog:
         and (history["status"] == CLOSED).all()
         and ((live["status"] == OPEN) | (live["status"] == DISMISSED)).all()
         and (live["channel"] < channel_count).all()
-        and ((episodes["kind"] <= SILENCE) & (episodes["incident_id"] < next_id)).all()
+        and (episodes["incident_id"] < next_id).all()
         and is_valid_time(episodes["start_seconds"], episodes["start_zone"])
         and is_valid_time(episodes["end_seconds"], episodes["end_zone"])
     )
-    reader.require(is_valid, "episodes", "have a status, channel, kind, id or time out of range")
+    reader.require(is_valid, "episodes", "have an inconsistent status, channel, id or time")
     opened, dismissed = live[live["status"] == OPEN], live[live["status"] == DISMISSED]
     slots = np.where(opened["kind"] == SILENCE, SILENCE_SLOT, ANOMALY_SLOT)
     tracker.episodes[opened["channel"], slots] = opened
@@ -179,7 +195,7 @@ def load_log(reader: StateReader, channel_count: int) -> IncidentLog:
         indices = np.sort(dismissed["channel"])
         slots = np.arange(len(indices)) - np.searchsorted(indices, indices)
         reader.require(slots.max() < MAX_DISMISSALS, "episodes", "have too many dismissals")
-        tracker = tracker._replace(dismissals=np.zeros((channel_count, slots.max() + 1), EPISODE))
+        tracker = tracker._replace(dismissals=EPISODE.create((channel_count, slots.max() + 1)))
         tracker.dismissals[indices, slots] = dismissed
     return IncidentLog(_count_episodes(tracker), history, names)
 
@@ -193,7 +209,7 @@ def _count_episodes(tracker: Tracker) -> Tracker:
 
 def _concatenate(*groups: StructArray) -> StructArray:
     """As `np.concatenate`, which is slow to promote structured types."""
-    return np.concatenate([episodes.view(np.int64) for episodes in groups]).view(EPISODE)
+    return np.concatenate([episodes.view(np.int64) for episodes in groups]).view(EPISODE.dtype)
 
 
 def _build_incidents(episodes: StructArray, names: Names) -> list[Incident]:

@@ -7,12 +7,12 @@ All times are the clock's `elapsed`.
 import math
 
 from streamrrcf._typing import FloatArray, StructScalar
+from streamrrcf.core.observations import SILENCE
 from streamrrcf.core.times import NO_TIME
 from streamrrcf.incidents.records import (
     CLOSED,
     LONG_GAP_COUNT,
     OPEN,
-    SILENCE,
     SILENCE_SLOT,
     Tracker,
     extend_episode,

@@ -3,21 +3,23 @@
 import math
 
 from streamrrcf._typing import FloatArray, StructArray, StructScalar
+from streamrrcf.core.observations import (
+    CORRELATION,
+    DRIFT,
+    FLATLINE,
+    KIND_COUNT,
+    PATTERN,
+    SHIFT,
+    SPIKE,
+    VARIANCE,
+)
 from streamrrcf.incidents.classification import classify_episode, update_statistics
 from streamrrcf.incidents.records import (
     ANOMALY_SLOT,
     CLOSED,
     CLOSED_SLOT,
-    CORRELATION,
-    DRIFT,
     EMPTY,
-    FLATLINE,
-    KIND_COUNT,
     OPEN,
-    PATTERN,
-    SHIFT,
-    SPIKE,
-    VARIANCE,
     Tracker,
     extend_episode,
     is_large,
@@ -134,23 +136,26 @@ def close_expired(tracker: Tracker, now: StructScalar, is_anomaly: bool) -> None
 
 
 @inlined
+def _close_escalating(tracker: Tracker, observations: StructArray, now: StructScalar) -> None:
+    episodes = tracker.episodes[:, ANOMALY_SLOT]
+    for index in range(len(episodes)):
+        is_open = episodes[index].status == OPEN
+        if is_open and _is_escalating(tracker.channels[index], observations[index], now):
+            for other in range(len(episodes)):
+                is_same = episodes[other].incident_id == episodes[index].incident_id
+                if is_same and episodes[other].status == OPEN:
+                    _close_episode(tracker, other)
+
+
+@inlined
 def assign_incident(
     tracker: Tracker, observations: StructArray, now: StructScalar, is_alarm: bool
 ) -> int:
     """Add an anomalous sample, after `close_expired`, and return its incident's id."""
-    header, episodes, count = (
-        tracker.header[0],
-        tracker.episodes[:, ANOMALY_SLOT],
-        len(observations),
-    )
-    for index in range(count if is_alarm else 0):
-        if episodes[index].status == OPEN and _is_escalating(
-            tracker.channels[index], observations[index], now
-        ):
-            for other in range(count):
-                is_same = episodes[other].incident_id == episodes[index].incident_id
-                if is_same and episodes[other].status == OPEN:
-                    _close_episode(tracker, other)
+    header, episodes = tracker.header[0], tracker.episodes[:, ANOMALY_SLOT]
+    count = len(observations)
+    if is_alarm:
+        _close_escalating(tracker, observations, now)
 
     # The most deviating channel: on an alarm a free one, otherwise a member.
     leading, leading_deviation = -1, -2.0
@@ -172,10 +177,8 @@ def assign_incident(
     # A weak deviation joins only near the alarm. Later, the channel stays free to alarm itself.
     is_early = now.sample_count - episodes[newest].start <= JOIN_SAMPLES
     for index in range(count):
-        episode, is_deviating = (
-            episodes[index],
-            _get_deviation(observations[index]) > MEMBER_DEVIATION,
-        )
+        episode = episodes[index]
+        is_deviating = _get_deviation(observations[index]) > MEMBER_DEVIATION
         if episode.status != OPEN and (index == leading or (is_early and is_deviating)):
             episodes[index] = episodes[newest]
             open_episode(episode, episode.incident_id, SPIKE)
@@ -185,10 +188,8 @@ def assign_incident(
             channel.join_index, channel.alarmed_size = now.sample_count - 1, MIN_ALARMED_SIZE
             header.open_count += 1
     for index in range(count):
-        episode, is_deviating = (
-            episodes[index],
-            _get_deviation(observations[index]) > MEMBER_DEVIATION,
-        )
+        episode = episodes[index]
+        is_deviating = _get_deviation(observations[index]) > MEMBER_DEVIATION
         is_touched = episode.status == OPEN and (is_deviating or index == leading)
         is_joining = tracker.channels[index].join_index == now.sample_count - 1 and not is_alarm
         if is_touched and (is_joining or episode.end != now.sample_count - 1):
@@ -208,10 +209,8 @@ def update_episodes(tracker: Tracker, observations: StructArray, now: StructScal
             continue
         if is_onset or not channel.sigma:
             channel.sigma = _estimate_sigma(observation)
-        z_score, is_constant = (
-            _compute_z_score(channel, observation),
-            observation.value == channel.last_value,
-        )
+        z_score = _compute_z_score(channel, observation)
+        is_constant = observation.value == channel.last_value
         if is_constant or now.sample_count - channel.join_index <= JOIN_SAMPLES:
             channel.alarmed_size = max(channel.alarmed_size, abs(z_score))
         was_flatline = episode.kind == FLATLINE

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import BoolArray, FloatArray, IntArray
-from streamrrcf.features.normalizers import (
+from streamrrcf.features.window.normalizers import (
     NORMALIZATIONS,
     OFF,
     SUMMARY_SIZE,

@@ -15,7 +15,7 @@ from streamrrcf.persistence.codec import decode, encode, is_numeric
 from streamrrcf.persistence.state_reader import StateError
 
 FORMAT = "streamrrcf"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**34
 MAX_DOCUMENT_BYTES = 2**26
 
@@ -28,7 +28,9 @@ def pack(value: object) -> bytes:
     """Serialize a detector or plain data."""
     arrays: list[np.ndarray] = []
     state = encode(value, arrays, "this object")
-    document = json.dumps({"format": FORMAT, "version": VERSION, "state": state})
+    document = json.dumps(
+        {"format": FORMAT, "version": VERSION, "state": state}, separators=(",", ":")
+    )
     _check_size("state.json", len(document), MAX_DOCUMENT_BYTES)
     _check_size("the state", sum(array.nbytes for array in arrays), MAX_BYTES - 2**27)
     buffer = io.BytesIO()

@@ -6,12 +6,11 @@ is the local wall-clock time where possible. docs/streaming.md states the rules.
 A clock array has two records: the committed state, and that state advanced by the next sample.
 """
 
-import numpy as np
-
 from streamrrcf._typing import StructArray, StructScalar
 from streamrrcf.core.times import MAX_SECONDS, NO_TIME, is_valid_time
 from streamrrcf.jit.decorators import inlined
-from streamrrcf.persistence.state_reader import StateReader
+from streamrrcf.persistence.records import Flag, Float, Int, Record
+from streamrrcf.persistence.state_reader import State, StateReader
 
 COMMITTED, NEXT = 0, 1
 
@@ -24,53 +23,62 @@ _FORWARD_CONFIRMATIONS, _BACKWARD_CONFIRMATIONS = 2, 3
 _INTERVAL_RATE = 1 / 16
 _MAX_STEP_INTERVALS = 10
 
-CLOCK = np.dtype(
-    [
-        ("sample_count", np.int64),
-        ("time", np.float64),
-        ("origin", np.float64),  # `time` at the first sample
-        ("interval", np.float64),  # the mean positive step, or 0
-        ("longest_step", np.float64),
-        ("has_time", np.int64),
-        ("accepted_seconds", np.float64),  # the latest given time that was accepted
-        ("accepted_count", np.int64),  # `sample_count` then
-        ("utc_offset", np.float64),
-        ("shift", np.float64),
-        ("target_shift", np.float64),
-        ("pre_reset_shift", np.float64),
-        ("candidate_seconds", np.float64),  # the latest time of a jump that is not yet confirmed
-        ("candidate_count", np.int64),
-        # The latest sample:
-        ("seconds", np.float64),
-        ("zone", np.float64),
-        ("sample_time", np.float64),  # ahead of `time` if the sample is provisional
-        ("elapsed", np.float64),  # `sample_time` - `origin`
-        ("step", np.float64),  # the increase of `time`, clipped so that a gap counts little
-        ("is_provisional", np.int64),  # the first sample after an unconfirmed gap
-        ("is_pending", np.int64),  # the same, if the gap is too long to be scored before that
-        ("is_first_time", np.int64),
-    ],
-    align=True,
+_MAX_TIME = 1e6 * MAX_SECONDS
+_TIME = Float(-_MAX_TIME, _MAX_TIME)
+CLOCK = Record(
+    sample_count=Int(),
+    time=_TIME,
+    origin=_TIME,  # `time` at the first sample
+    interval=Float(0, _MAX_TIME),  # the mean positive step, or 0
+    longest_step=_TIME,
+    has_time=Flag(),
+    accepted_seconds=_TIME,  # the latest given time that was accepted
+    accepted_count=Int(),  # `sample_count` then
+    utc_offset=_TIME,
+    shift=_TIME,
+    target_shift=_TIME,
+    pre_reset_shift=_TIME,
+    candidate_seconds=_TIME,  # the latest time of a jump that is not yet confirmed
+    candidate_count=Int(),
+    # The latest sample:
+    seconds=_TIME,
+    zone=Float(initial=NO_TIME),
+    sample_time=_TIME,  # ahead of `time` if the sample is provisional
+    elapsed=_TIME,  # `sample_time` - `origin`
+    step=_TIME,  # the increase of `time`, clipped so that a gap counts little
+    is_provisional=Flag(),  # the first sample after an unconfirmed gap
+    is_pending=Flag(),  # the same, if the gap is too long to be scored before that
+    is_first_time=Flag(),
 )
 
 
-def create_clock(sample_count: int = 0) -> StructArray:
-    clock = np.zeros(2, CLOCK)
-    clock["zone"] = NO_TIME
-    if sample_count:
-        clock["sample_count"] = sample_count
-        clock["time"] = clock["sample_time"] = clock["elapsed"] = sample_count - 1
-    return clock
+def create_clock() -> StructArray:
+    return CLOCK.create(2)
 
 
-def load_clock(reader: StateReader, name: str) -> StructArray:
-    clock, fields = reader.read_record(name, CLOCK), reader.fields[name]
-    is_bounded = all(abs(fields[key]) < 1e6 * MAX_SECONDS for key in CLOCK.names or ())
-    is_valid = is_bounded and fields["interval"] >= 0
-    is_valid &= fields["accepted_count"] <= fields["sample_count"]
-    is_valid &= is_valid_time(fields["seconds"], fields["zone"])
-    reader.require(is_valid, name, "has a time or a count out of range")
+def load_clock(reader: StateReader) -> StructArray:
+    clock = CLOCK.load(reader, "clock")
+    now = clock[COMMITTED]
+    is_consistent = now["accepted_count"] <= now["sample_count"]
+    reader.require(is_consistent, "clock.accepted_count", "exceeds sample_count")
+    reader.require(is_valid_time(now["seconds"], now["zone"]), "clock.seconds", "is not a time")
     return clock.repeat(2)
+
+
+def get_clock_state(clock: StructArray) -> State:
+    return CLOCK.get_state(clock[COMMITTED:NEXT])
+
+
+def extrapolate_clock(clock: StructArray, seconds: float, zone: float) -> StructScalar | None:
+    """Return the committed record as it would read at a later time with no sample, or None."""
+    now = clock.copy()[COMMITTED]
+    elapsed = seconds + now["shift"] - now["origin"]
+    if not now["has_time"] or elapsed <= now["elapsed"]:
+        return None
+    now["seconds"], now["elapsed"] = seconds, elapsed
+    if now["zone"] == NO_TIME:  # otherwise the incident's times keep the form of the stream's
+        now["zone"] = zone
+    return now
 
 
 @inlined

@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from streamrrcf.core import calibration
 from streamrrcf.core.validation import (
     MAX_SAMPLES,
     check_bool,
@@ -20,10 +21,9 @@ from streamrrcf.core.validation import (
     check_seed,
 )
 from streamrrcf.features.deviation_filter import DIRECTIONS, fold_case
-from streamrrcf.features.normalizers import NORMALIZATIONS
 from streamrrcf.features.ring_buffer import MAX_WINDOW
+from streamrrcf.features.window.normalizers import NORMALIZATIONS
 from streamrrcf.forest.trees import MAX_POINTS, MAX_TREE_SIZE, MAX_TREES, SCORINGS
-from streamrrcf.pipeline import calibration
 from streamrrcf.thresholds.rolling import FIXED, KSIGMA, QUANTILE, ThresholdRule
 
 MAX_ACCEPT_AFTER = 100_000
@@ -244,12 +244,6 @@ class DetectorConfig:
     def is_calibrated(self) -> bool:
         """Whether the score is capped by the deviations, and so has an absolute scale."""
         return self.features == "surprise" and self.scoring == "depth"
-
-    @property
-    def forest_decay(self) -> float:
-        if self.sampling == "window":
-            return math.inf
-        return 1 / (10 * self.tree_size) if self.time_decay is None else self.time_decay
 
     def create_threshold_rule(self, init_sample_count: int) -> ThresholdRule:
         """`init_sample_count` is the number of samples before the forest learns its first point."""

@@ -1,7 +1,6 @@
-"""Drives the step kernel from Python, for one sample or a table. Every method takes the lock."""
+"""Drives the step kernel from Python, for one sample or a table. Public methods take the lock."""
 
 import math
-import struct
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from streamrrcf._typing import BoolArray, FloatArray, StructArray
-from streamrrcf.core.results import Explanation, Incident, Result, Results
+from streamrrcf.core.results import Explanation, FrameSource, Incident, Result, Results
+from streamrrcf.core.river_pipeline import is_pipeline_training
 from streamrrcf.core.times import NO_TIME, read_time
+from streamrrcf.features.encoder import build_explanation
 from streamrrcf.forest.model import compute_attribution
-from streamrrcf.pipeline import steps
-from streamrrcf.pipeline.encoder import build_explanation
-from streamrrcf.pipeline.entry_points import get_entry_point
-from streamrrcf.pipeline.state import Snapshot
-from streamrrcf.pipeline.steps import LEARN, OBSERVE, SAMPLE, SCORE, PipelineState, run_steps
+from streamrrcf.jit.entry_points import get_entry_point
+from streamrrcf.pipeline import step
+from streamrrcf.pipeline.clock import COMMITTED
+from streamrrcf.pipeline.config import DetectorConfig
+from streamrrcf.pipeline.state import Snapshot, count_bytes
+from streamrrcf.pipeline.step import LEARN, OBSERVE, SAMPLE, SCORE, PipelineState, run_steps
 from streamrrcf.samples.channels import Channels, Sample
-from streamrrcf.samples.tables import TimedTable
+from streamrrcf.samples.tables import TimedTable, is_list_of_dicts, read_timed_runs
 from streamrrcf.thresholds.rolling import SortedScores
 
 type AlarmCallback = Callable[[int, Explanation], object]
@@ -28,16 +30,22 @@ type IncidentCallback = Callable[[Incident], object]
 
 _CHUNK_READINGS = 8192  # per kernel call, so that Ctrl-C takes effect promptly
 _NEVER = 2**62
-_NO_ROWS, _NO_FORECASTS, _NO_SAMPLES = np.zeros((0, 0)), np.zeros((0, 2, 0)), np.zeros(0, SAMPLE)
-_UNKNOWN_LEVEL = memoryview(struct.pack("d", math.nan)).cast("d")
-_SECONDS, _ZONE, _SCORE = range(3)  # words of SAMPLE
-_unpack_result = struct.Struct("16x2d2q").unpack_from
+_NO_ROWS, _NO_FORECASTS, _NO_SAMPLES = np.zeros((0, 0)), np.zeros((0, 2, 0)), SAMPLE.create(0)
+_UNKNOWN_THRESHOLD = np.array([math.nan]).data
+_unpack_result = SAMPLE.create_unpacker("score", "threshold", "alarm", "missing")
 _CAPACITY_REQUESTS = (
-    steps.NEEDS_FOREST_CAPACITY | steps.NEEDS_BUFFER_CAPACITY | steps.NEEDS_SCORE_CAPACITY
+    step.NEEDS_FOREST_CAPACITY | step.NEEDS_BUFFER_CAPACITY | step.NEEDS_SCORE_CAPACITY
 )
-_INCIDENT_EVENTS = steps.HAS_CLOSED_INCIDENT | steps.HAS_OPENED_INCIDENT
+_INCIDENT_EVENTS = step.HAS_CLOSED_INCIDENT | step.HAS_OPENED_INCIDENT
 
-_OUTPUT_FIELDS = ("score", "threshold", "alarm", "missing", "incident_id")
+_OUTPUT_TYPES = frozendict(
+    score=float,
+    threshold=float,
+    is_anomaly=bool,
+    alarm=bool,
+    missing=np.int64,
+    incident_id=np.int64,
+)
 
 
 def _get_entry_point(arrays: PipelineState) -> Callable[..., int]:
@@ -47,59 +55,102 @@ def _get_entry_point(arrays: PipelineState) -> Callable[..., int]:
 
 
 class Runner:
-    """Owns a snapshot. All of its other attributes are caches, and are rebuilt when invalid."""
+    """The base of `StreamRRCF`. It owns a snapshot; its other attributes are caches."""
+
+    # Whether `process_many` rejects a first table that lacks a channel named by a parameter.
+    # Otherwise there is a warning when warm-up ends, as for single samples.
+    requires_named_channels = True
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.lock = threading.RLock()
-        self._sample = np.zeros(1, SAMPLE)
-        self._sample_words: Any = self._sample.view(np.float64).data
+        self._lock = threading.RLock()
+        self._sample = sample = SAMPLE.create()
+        # Python reads and writes a memoryview much faster than a record's field.
+        self._seconds_view, self._zone_view = sample["seconds"].data, sample["zone"].data
+        self._score_view: Sequence[float] = sample["score"].data
         self._sorted_scores = SortedScores()
         self._next_reported_id = snapshot.log.next_id
-        self.set_snapshot(snapshot)
+        self._set_snapshot(snapshot)
 
-    def set_snapshot(self, snapshot: Snapshot) -> None:
-        self._step: Callable[[int, int], int] | None = None
-        self.threshold_view = _UNKNOWN_LEVEL  # the threshold, or NaN if `get_threshold` is needed
-        self.snapshot, self._channels = snapshot, snapshot.channels
-
-    def get_snapshot(self) -> Snapshot:
-        """Return the snapshot with no request pending. The caller must hold the lock."""
-        self._run(_NO_ROWS, _NO_SAMPLES, LEARN)
-        return self.snapshot
-
-    def get_threshold(self) -> float:
-        with self.lock:
-            threshold = self.snapshot.arrays.threshold
-            self.threshold_view = threshold.get_level_view()
-            if math.isnan(self.threshold_view[0]):
-                self._sorted_scores.update_level(threshold)
-            return self.threshold_view[0]
-
-    def score(self, x: Sample, t: Any) -> float:
-        with self.lock:
+    def score_one(self, x: Sample, t: Any = None, **kwargs: Any) -> float:
+        """Return the score that `x` would get as the next sample. Nothing changes."""
+        with self._lock:
+            if is_pipeline_training():  # `x` is learned already; make `classify` repeat that result
+                return math.inf if self._sample["is_anomaly"][0] else -math.inf
             channels, values = self._read(x, t)
             if channels is not self._channels:
-                return self._fork(channels, values).score(x, t)
+                return self._fork(channels, values).score_one(x, t)
             if (self._step or self._bind())(_NEVER, SCORE):
                 self._run(values[np.newaxis], self._sample, SCORE)
-            return self._sample_words[_SCORE]  # type: ignore[no-any-return]
+            return self._score_view[0]
 
-    def learn(self, x: Sample, t: Any) -> None:
-        with self.lock:
+    def classify(self, score: float) -> bool:
+        """Whether a score is above the present threshold. None is during warm-up."""
+        threshold = self._threshold_view[0]
+        return bool(score > (threshold if threshold == threshold else self._get_threshold()))
+
+    def learn_one(self, x: Sample, t: Any = None, **kwargs: Any) -> None:
+        """Take `x` as the next sample. If it is anomalous, it is kept out of the model."""
+        with self._lock:
             channels, values = self._read(x, t)
             if channels is not self._channels:
                 self._run_with_channels(channels, values[np.newaxis], self._sample)
             elif status := (self._step or self._bind())(_NEVER, LEARN):
                 self._run(values[np.newaxis], self._sample, LEARN, status=status)
 
-    def process(
+    def skip_one(
+        self, x: Sample, t: Any = None, *, on_incident: IncidentCallback | None = None
+    ) -> None:
+        """Take `x` as a maintenance sample: time advances, and it is never learned or anomalous.
+
+        `on_incident` receives the incidents that close meanwhile.
+        """
+        with self._lock:
+            channels, values = self._read(x, t)
+            sample = self._sample.copy()
+            sample["is_skipped"] = True
+            self._run_with_channels(channels, values[np.newaxis], sample, on_incident=on_incident)
+
+    def explain_one(self, x: Sample, t: Any = None) -> Explanation:
+        """Return each channel's contribution to the score of `x`, largest first. Nothing changes.
+
+        Call it before `x` is learned, or use `on_alarm`.
+
+        Examples
+        --------
+        >>> from streamrrcf import StreamRRCF
+        >>> detector = StreamRRCF(seed=0)
+        >>> _ = detector.process_many(np.random.default_rng(0).normal([5, 80], [0.1, 9], (500, 2)))
+        >>> channel, contribution = next(iter(detector.explain_one([3.0, 85.0]).items()))
+        >>> channel, contribution.direction, round(contribution.expected)
+        (0, 'down', 5)
+        """
+        with self._lock:
+            channels, values = self._read(x, t)
+            runner = self if channels is self._channels else self._fork(channels, values)
+            runner._run(values[np.newaxis], self._sample, OBSERVE)
+            return runner._build_explanation()
+
+    def process_one(
         self,
         x: Sample,
-        t: Any,
-        on_alarm: Callable[[Explanation], object] | None,
-        on_incident: IncidentCallback | None,
+        on_alarm: Callable[[Explanation], object] | None = None,
+        *,
+        t: Any = None,
+        on_incident: IncidentCallback | None = None,
     ) -> Result:
-        with self.lock:
+        """`score_one`, `classify` and `learn_one` in one call.
+
+        On an alarm, `on_alarm` receives the explanation before the sample is learned.
+        `on_incident` receives an `Incident` when it opens and when it closes.
+
+        Examples
+        --------
+        >>> from streamrrcf import StreamRRCF
+        >>> detector = StreamRRCF(seed=0)
+        >>> [step for step in range(300) if detector.process_one(float(step == 200)).alarm]
+        [200]
+        """
+        with self._lock:
             channels, values = self._read(x, t)
             sample, status = self._sample, 0
             if channels is self._channels:
@@ -115,118 +166,148 @@ class Runner:
         fields = score, threshold, score > threshold, alarm != 0, threshold < math.inf, missing
         return tuple.__new__(Result, fields)
 
-    def skip(self, x: Sample, t: Any, on_incident: IncidentCallback | None) -> None:
-        with self.lock:
-            channels, values = self._read(x, t)
-            sample = self._sample.copy()
-            sample["is_skipped"] = True
-            self._run_with_channels(channels, values[np.newaxis], sample, on_incident=on_incident)
-
-    def explain(self, x: Sample, t: Any) -> Explanation:
-        with self.lock:
-            channels, values = self._read(x, t)
-            runner = self if channels is self._channels else self._fork(channels, values)
-            runner._run(values[np.newaxis], self._sample, OBSERVE)
-            return runner._build_explanation()
-
-    def process_tables(
+    def process_many(
         self,
-        tables: Sequence[TimedTable],
-        skip_mask: BoolArray | None,
-        record_expected: bool,
-        on_alarm: AlarmCallback | None,
-        on_incident: IncidentCallback | None,
+        X: Any,
+        on_alarm: AlarmCallback | None = None,
+        *,
+        t: Any = None,
+        skip: Any = None,
+        on_incident: IncidentCallback | None = None,
+        record_expected: bool = False,
     ) -> Results:
-        """The caller must hold the lock since it read the tables."""
-        row_count, channel_count = sum(len(table.rows) for table in tables), 0
-        if record_expected:
-            channel_count = len(tables[-1].channels.names)
-        outputs = {name: np.empty(row_count, SAMPLE[name]) for name in _OUTPUT_FIELDS}
-        forecasts = np.full((row_count, 2, channel_count), math.nan)
-        first_id, start_index = self.snapshot.log.next_id, self.sample_count
-        incidents: dict[int, Incident] = {}
+        """`process_one` for each row of an array, data frame, dict of columns or list.
 
-        def report_incident(incident: Incident) -> None:
-            incidents[incident.id] = incident
-            if on_incident:
-                on_incident(incident)
+        If any reading or time is rejected, no row is learned.
 
-        def report_alarm(row: int, explanation: Explanation) -> None:
-            if on_alarm:
-                on_alarm(offset + row, explanation)
+        Parameters
+        ----------
+        X
+            The samples.
+        on_alarm
+            Receives the row's index and explanation.
+        t
+            One time per row. The default is a data frame's datetime index or time column.
+        skip
+            One bool per row: True for maintenance, as in `skip_one`. Such a row scores 0.
+        on_incident
+            As in `process_one`.
+        record_expected
+            Fill `expected` and `expected_std` of the results.
 
-        offset = 0
-        for channels, rows, times in tables:
-            chunk_size = max(_CHUNK_READINGS // max(rows.shape[1], 1), 1)
-            for start in range(0, len(rows), chunk_size):
-                chunk = rows[start : start + chunk_size]
-                output_rows = slice(offset, offset + len(chunk))
-                samples = np.zeros(len(chunk), SAMPLE)
-                samples["zone"] = NO_TIME
-                if times is not None:
-                    samples["seconds"], samples["zone"] = times.take(
-                        slice(start, start + chunk_size)
-                    )
-                if skip_mask is not None:
-                    samples["is_skipped"] = skip_mask[output_rows]
-                self._run_with_channels(
-                    channels,
-                    chunk,
-                    samples,
-                    forecasts[output_rows] if record_expected else _NO_FORECASTS,
-                    report_alarm if on_alarm else None,
-                    report_incident,
+        Examples
+        --------
+        >>> from streamrrcf import StreamRRCF
+        >>> results = StreamRRCF(seed=0).process_many({"valve": [0] * 200 + [1] + [0] * 99})
+        >>> np.flatnonzero(results.alarm).tolist()
+        [200]
+        """
+        with self._lock:
+            tables = read_timed_runs(X, self._channels, t)
+            row_count = sum(len(table.rows) for table in tables)
+            skip_mask = None if skip is None else np.asarray(skip)
+            if skip_mask is not None and (
+                skip_mask.shape != (row_count,) or (row_count and skip_mask.dtype != bool)
+            ):
+                raise ValueError(
+                    f"skip must have one bool for each of the {row_count:,} rows, not "
+                    f"{skip_mask.dtype} values of shape {skip_mask.shape}"
                 )
-                for name, output in outputs.items():
-                    output[output_rows] = samples[name]
-                offset += len(chunk)
+            has_all_columns = row_count and not self.channels and not is_list_of_dicts(X)
+            if has_all_columns and self.requires_named_channels:
+                message = self.config.describe_unknown_channels(tables[0].channels.names)
+                if message:
+                    raise ValueError(message)
+            first_id, start_index = self._snapshot.log.next_id, self.n_seen
+            channel_count = len(tables[-1].channels.names) if record_expected else 0
+            forecasts = np.full((row_count, 2, channel_count), math.nan)
+            incidents: dict[int, Incident] = {}
 
-        log, names = self.snapshot.log, self._channels.names
-        if log.next_id > first_id:
-            incidents.update((incident.id, incident) for incident in log.list_open(names))
-        score, threshold, alarm, missing, incident_id = outputs.values()
-        results = Results(
-            score, threshold, score > threshold, alarm != 0, threshold < math.inf, missing
-        )
-        return results.with_details(
-            incidents=[incidents[key] for key in sorted(incidents) if key >= first_id],
-            incident_id=incident_id,
-            start_index=start_index,
-            channels=names,
-            expected=forecasts[:, 0] if record_expected else None,
-            expected_std=forecasts[:, 1] if record_expected else None,
-        )
+            def report_incident(incident: Incident) -> None:
+                incidents[incident.id] = incident
+                if on_incident:
+                    on_incident(incident)
 
-    def take_opened_incidents(self) -> list[Incident]:
-        """Return the open incidents that have not been reported yet."""
-        log, first_id = self.snapshot.log, self._next_reported_id
-        if first_id == log.next_id:
-            return []
-        self._next_reported_id = log.next_id
-        return [each for each in log.list_open(self._channels.names) if each.id >= first_id]
+            outputs = self._run_tables(tables, skip_mask, forecasts, on_alarm, report_incident)
+            if self._snapshot.log.next_id > first_id:
+                incidents |= {each.id: each for each in self._snapshot.log.list_open(self.channels)}
+            return Results(
+                **outputs,
+                ready=outputs["threshold"] < math.inf,
+                incidents=[incidents[key] for key in sorted(incidents) if key >= first_id],
+                start_index=start_index,
+                channels=self.channels,
+                expected=forecasts[:, 0] if record_expected else None,
+                expected_std=forecasts[:, 1] if record_expected else None,
+                source=FrameSource.from_table(X),
+            )
 
     @property
-    def sample_count(self) -> int:
-        return int(self.snapshot.arrays.clock["sample_count"][0])
+    def config(self) -> DetectorConfig:
+        """The validated parameters."""
+        return self._snapshot.frontend.config
+
+    @property
+    def channels(self) -> tuple[Any, ...]:
+        """The names of the channels seen so far."""
+        return self._snapshot.frontend.channels.names
+
+    @property
+    def n_seen(self) -> int:
+        """The number of samples so far, including maintenance."""
+        return int(self._snapshot.frontend.clock["sample_count"][COMMITTED])
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether warm-up is over."""
+        return self._get_threshold() < math.inf
 
     @property
     def nbytes(self) -> int:
-        return self.snapshot.nbytes + self._sorted_scores.nbytes
+        """About how much memory the detector holds now."""
+        arrays = self._snapshot.get_arrays(), self._snapshot.log.history
+        return count_bytes(arrays) + self._sorted_scores.nbytes
+
+    def _set_snapshot(self, snapshot: Snapshot) -> None:
+        snapshot.frontend.encoder.header["has_memo"] = False
+        self._step: Callable[[int, int], int] | None = None
+        self._threshold_view: Any = _UNKNOWN_THRESHOLD  # NaN if `_get_threshold` is needed
+        self._snapshot, self._channels = snapshot, snapshot.frontend.channels
+
+    def _get_snapshot(self) -> Snapshot:
+        """Return the snapshot with no request pending. The caller must hold the lock."""
+        self._run(_NO_ROWS, _NO_SAMPLES, LEARN)
+        return self._snapshot
+
+    def _get_threshold(self) -> float:
+        with self._lock:
+            threshold = self._snapshot.threshold
+            self._threshold_view = threshold.get_threshold_view()
+            if math.isnan(self._threshold_view[0]):
+                self._sorted_scores.refresh_threshold(threshold)
+            return float(self._threshold_view[0])
+
+    def _take_opened_incidents(self) -> list[Incident]:
+        """Return the open incidents that have not been reported yet."""
+        log, first_id = self._snapshot.log, self._next_reported_id
+        if first_id == log.next_id:
+            return []
+        self._next_reported_id = log.next_id
+        return [each for each in log.list_open(self.channels) if each.id >= first_id]
 
     def _read(self, x: Any, t: Any) -> tuple[Channels, FloatArray]:
         """Validate a sample, and write it to the arrays that `_step` is bound to."""
         result = channels, _ = self._channels.read(x)
         if t is None and channels.time_name is not None:
             t = channels.get_time(x)
-        words = self._sample_words
         if t is None:
-            words[_ZONE] = NO_TIME
+            self._zone_view[0] = NO_TIME
         else:
-            words[_SECONDS], words[_ZONE] = read_time(t)
+            self._seconds_view[0], self._zone_view[0] = read_time(t)
         return result
 
     def _bind(self) -> Callable[[int, int], int]:
-        arrays, sample = self.snapshot.arrays, self._sample
+        arrays, sample = self._snapshot.get_arrays(), self._sample
         entry_point, rows = _get_entry_point(arrays), self._channels.values[np.newaxis]
         # A function, because river measures a model's memory by traversing every other object.
         self._step = lambda pause_from, mode: entry_point(
@@ -236,9 +317,38 @@ class Runner:
 
     def _fork(self, channels: Channels, values: FloatArray) -> Runner:
         """Return a temporary runner with more channels, for scoring only."""
-        snapshot = self.get_snapshot()
-        snapshot.arrays.header["has_memo"] = 0  # the two share scratch arrays
-        return Runner(snapshot.with_channels(channels, values))
+        return Runner(self._get_snapshot().with_channels(channels, values))
+
+    def _run_tables(
+        self,
+        tables: Sequence[TimedTable],
+        skip_mask: BoolArray | None,
+        forecasts: FloatArray,
+        on_alarm: AlarmCallback | None,
+        on_incident: IncidentCallback,
+    ) -> dict[str, Any]:
+        """Learn the tables in chunks, and return their results by field."""
+        outputs = {name: np.empty(len(forecasts), dtype) for name, dtype in _OUTPUT_TYPES.items()}
+        offset = 0
+        report_alarm = (lambda row, details: on_alarm(offset + row, details)) if on_alarm else None
+        for channels, rows, times in tables:
+            chunk_size = max(_CHUNK_READINGS // max(rows.shape[1], 1), 1)
+            for start in range(0, len(rows), chunk_size):
+                input_rows = slice(start, start + chunk_size)
+                chunk = rows[input_rows]
+                samples, output_rows = SAMPLE.create(len(chunk)), slice(offset, offset + len(chunk))
+                if times is not None:
+                    samples["seconds"], samples["zone"] = times.take(input_rows)
+                if skip_mask is not None:
+                    samples["is_skipped"] = skip_mask[output_rows]
+                chunk_forecasts = forecasts[output_rows] if forecasts.size else _NO_FORECASTS
+                self._run_with_channels(
+                    channels, chunk, samples, chunk_forecasts, report_alarm, on_incident
+                )
+                for name, output in outputs.items():
+                    output[output_rows] = samples[name]
+                offset += len(chunk)
+        return outputs
 
     def _run_with_channels(
         self,
@@ -254,13 +364,13 @@ class Runner:
         if channels is self._channels:
             self._run(rows, samples, LEARN, forecasts, on_alarm, on_incident, status)
             return
-        previous, sample_count = self.get_snapshot(), self.sample_count
+        previous, sample_count = self._get_snapshot(), self.n_seen
         try:
-            self.set_snapshot(previous.with_channels(channels, rows[0]))
+            self._set_snapshot(previous.with_channels(channels, rows[0]))
             self._run(rows, samples, LEARN, forecasts, on_alarm, on_incident)
         except BaseException:
-            if self.sample_count == sample_count:
-                self.set_snapshot(previous.replace())
+            if self.n_seen == sample_count:
+                self._set_snapshot(previous)
             raise
 
     def _run(
@@ -278,51 +388,51 @@ class Runner:
         entry_point, row = None, 0
         while True:
             if status:
-                row = self.snapshot.arrays.header.item()[0]
-                if status & steps.IS_AT_ALARM and on_alarm:
+                row = status >> step.ROW_SHIFT
+                if status & step.IS_AT_ALARM and on_alarm:
                     on_alarm(row, self._build_explanation())
                     pause_from = row + 1
                 else:
                     self._resolve(status, on_incident)
-                if not status & (steps.IS_INCOMPLETE | steps.NEEDS_FOREST_CAPACITY):
+                if not status & (step.IS_INCOMPLETE | step.NEEDS_FOREST_CAPACITY):
                     return
                 if channels is not self._channels:
                     raise RuntimeError("a callback changed the detector's channels")
-            arrays = self.snapshot.arrays
+            arrays = self._snapshot.get_arrays()
             entry_point = entry_point or _get_entry_point(arrays)
             status = entry_point(arrays, rows, samples, forecasts, row, pause_from, mode)
             if not status:
                 return
 
     def _resolve(self, status: int, on_incident: IncidentCallback | None) -> None:
-        if status & steps.NEEDS_LEVEL:
-            self._sorted_scores.update_level(self.snapshot.arrays.threshold)
+        if status & step.NEEDS_THRESHOLD:
+            self._sorted_scores.refresh_threshold(self._snapshot.threshold)
         if status & _CAPACITY_REQUESTS:
-            self.set_snapshot(self.snapshot.with_capacity(status))
+            self._set_snapshot(self._snapshot.with_capacity(status))
         if status & _INCIDENT_EVENTS:
             self._report_incidents(status, on_incident)
-        if status & steps.HAS_WARMED_UP:
-            self.warn_of_unknown_channels()
+        if status & step.HAS_WARMED_UP:
+            self._warn_of_unknown_channels()
 
-    def warn_of_unknown_channels(self) -> None:
-        if message := self.snapshot.config.describe_unknown_channels(self._channels.names):
+    def _warn_of_unknown_channels(self) -> None:
+        if message := self.config.describe_unknown_channels(self._channels.names):
             warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parent.parent),))
 
     def _report_incidents(self, status: int, on_incident: IncidentCallback | None) -> None:
         events, first_id = [], self._next_reported_id
-        if status & steps.HAS_CLOSED_INCIDENT:
-            log, closed = self.snapshot.log.collect_closed(self._channels.names)
-            self.set_snapshot(self.snapshot.replace(log=log))
+        if status & step.HAS_CLOSED_INCIDENT:
+            log, closed = self._snapshot.log.collect_closed(self._channels.names)
+            self._set_snapshot(self._snapshot._replace(log=log))
             for incident in closed:
                 if incident.id >= first_id:  # a gap that was found at its end
                     events.append(incident._replace(is_open=True))
                 events.append(incident)
-        for incident in events + self.take_opened_incidents():
+        for incident in events + self._take_opened_incidents():
             if on_incident:
                 on_incident(incident)
 
     def _build_explanation(self) -> Explanation:
-        encoder, forest = self.snapshot.arrays.encoder, self.snapshot.arrays.forest
+        encoder, forest = self._snapshot.frontend.encoder, self._snapshot.forest
         attribution = np.zeros(len(encoder.point))
         compute_attribution(forest, encoder.point, attribution)
         return build_explanation(encoder, self._channels.names, attribution)

@@ -95,17 +95,7 @@ class SpectralDetectorBase(SerializableMixin, AnomalyDetector):
         self._n_ready = _update_counts(self._counts, values, self._ring.window)
         self._cached_score = None, 0.0
 
-    def skip_one(self, x: Sample) -> None:
-        """Advance the window over an anomalous sample. The protecting filters call this.
-
-        There is no model to protect, so this equals `learn_one`.
-
-        Examples
-        --------
-        >>> from streamrrcf import SpectralResidual
-        >>> SpectralResidual().skip_one({"flow": 99.0})
-        """
-        self.learn_one(x)
+    skip_one = defer_one = learn_one  # there is no model to protect, so the window advances
 
     def get_state(self) -> State:
         return {

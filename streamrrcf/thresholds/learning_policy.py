@@ -3,28 +3,21 @@
 import math
 from datetime import timedelta
 
-import numpy as np
-
 from streamrrcf._typing import StructArray, StructScalar
 from streamrrcf.core.learning_action import RUN_COUNT_DECREMENT, LearningAction
 from streamrrcf.jit.decorators import inlined
+from streamrrcf.persistence.records import Flag, Float, Record
 
-POLICY_STATE = np.dtype(
-    [
-        ("run_count", np.float64),  # the length of the anomalous run in samples
-        ("run_seconds", np.float64),
-        ("is_accept_requested", np.int64),  # by an operator's dismissal
-    ],
-    align=True,
+POLICY_STATE = Record(
+    run_count=Float(0),  # the length of the anomalous run in samples
+    run_seconds=Float(),
+    is_accept_requested=Flag(),  # by an operator's dismissal
 )
-POLICY = np.dtype(
-    [
-        ("state", POLICY_STATE),
-        ("is_protecting", np.int64),
-        ("accept_after", np.float64),
-        ("is_in_seconds", np.int64),
-    ],
-    align=True,
+POLICY = Record(
+    state=POLICY_STATE,
+    is_protecting=Flag(),
+    accept_after=Float(0, math.inf),
+    is_in_seconds=Flag(),
 )
 
 
@@ -32,9 +25,11 @@ def create_policy(
     protect_detector: bool, accept_after: int | timedelta | None, state: StructArray = None
 ) -> StructArray:
     limit = accept_after.total_seconds() if isinstance(accept_after, timedelta) else accept_after
-    limit = math.inf if limit is None else limit
-    is_in_seconds = isinstance(accept_after, timedelta)
-    policy = np.array([((0, 0, 0), protect_detector, limit, is_in_seconds)], POLICY)
+    policy = POLICY.create(
+        is_protecting=protect_detector,
+        accept_after=math.inf if limit is None else limit,
+        is_in_seconds=isinstance(accept_after, timedelta),
+    )
     if state is not None:
         policy["state"] = state
     return policy
@@ -56,7 +51,7 @@ def compute_action(policy: StructScalar, is_anomaly: bool, time_step: float) -> 
 
 
 @inlined
-def update_policy(policy: StructScalar, action: LearningAction, time_step: float) -> None:
+def update_policy(policy: StructScalar, action: int, time_step: float) -> None:
     state = policy.state
     if state.is_accept_requested or action == LearningAction.DISCARD_DEFERRED:
         state.run_count = state.run_seconds = 0.0

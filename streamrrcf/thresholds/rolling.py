@@ -2,7 +2,7 @@
 
 The arrays are the whole state. A quantile above the floor needs a sorted list, which cannot enter
 a kernel. So the kernel interpolates between two cached order statistics and, once they are out of
-date, sets `level` to NaN for `SortedScores` to refresh them.
+date, sets `threshold` to NaN for `SortedScores` to refresh them.
 """
 
 import math
@@ -13,7 +13,8 @@ from sortedcontainers import SortedList
 
 from streamrrcf._typing import FloatArray, StructArray, StructScalar
 from streamrrcf.jit.decorators import inlined, kernel
-from streamrrcf.persistence.state_reader import State, StateReader, get_record_state
+from streamrrcf.persistence.records import Float, Int, Record
+from streamrrcf.persistence.state_reader import State, StateReader
 
 MAX_SCORE = 1e100  # squares of smaller scores, and their sums, are finite
 FIXED, QUANTILE, KSIGMA = range(3)
@@ -23,41 +24,36 @@ _KSIGMA_MIN_SCORES, _QUANTILE_MIN_SCORES = 32, 128
 _KSIGMA_RUN_LIMIT = 8
 _MAX_CHANGES = 32
 
-THRESHOLD_STATE = np.dtype(
-    [
-        ("sample_count", np.int64),
-        ("elapsed", np.float64),  # seconds from the first sample to the next one
-        ("score_count", np.int64),
-        ("consecutive_anomaly_count", np.int64),
-        ("mean", np.float64),
-        ("squares", np.float64),  # the sum of squared deviations from the mean
-        ("peak_squares", np.float64),  # its maximum since it was recomputed
-    ],
-    align=True,
+THRESHOLD_STATE = Record(
+    sample_count=Int(),
+    elapsed=Float(),  # seconds from the first sample to the next one
+    score_count=Int(),
+    consecutive_anomaly_count=Int(),
+    mean=Float(-MAX_SCORE, MAX_SCORE),
+    squares=Float(0),  # the sum of squared deviations from the mean
+    peak_squares=Float(),  # its maximum since it was recomputed
 )
-_HEADER = np.dtype(
-    [
-        ("level", np.float64),
-        ("rank", np.int64),  # of `lower`, from the top; 0 if it and `upper` are out of date
-        ("lower", np.float64),
-        ("upper", np.float64),
-        ("change_count", np.int64),  # of the scores above the floor, since the last refresh
-        ("length", np.int64),
-        ("parameter", np.float64),
-        ("floor", np.float64),
-        ("ceiling", np.float64),
-        ("method", np.int64),
-        ("window_size", np.int64),
-        ("warm_up_count", np.int64),
-        ("warm_up_seconds", np.float64),
-        ("min_length", np.int64),
-        ("run_limit", np.int64),  # how many scores of an anomalous run enter the window
-        ("above_floor_count", np.int64),
-        ("state", THRESHOLD_STATE),
-        ("changes", np.float64, (_MAX_CHANGES, 2)),  # the entering and the leaving score
-    ],
-    align=True,
+_HEADER = Record(
+    threshold=Float(),  # NaN while it is out of date
+    rank=Int(),  # of `lower`, from the top; 0 if it and `upper` are out of date
+    lower=Float(),
+    upper=Float(),
+    change_count=Int(),  # of the scores above the floor, since the last refresh
+    length=Int(),
+    parameter=Float(),
+    floor=Float(),
+    ceiling=Float(),
+    method=Int(),
+    window_size=Int(),
+    warm_up_count=Int(),
+    warm_up_seconds=Float(),
+    min_length=Int(),
+    run_limit=Int(),  # how many scores of an anomalous run enter the window
+    above_floor_count=Int(),
+    state=THRESHOLD_STATE,
+    changes=Float()[_MAX_CHANGES, 2],  # the entering and the leaving score
 )
+_unpack_settings = _HEADER.create_unpacker("change_count", "length", "parameter", "floor")
 
 
 class ThresholdRule(NamedTuple):
@@ -74,8 +70,8 @@ class RollingThreshold(NamedTuple):
     header: StructArray
     scores: FloatArray  # a ring that grows to `window_size`
 
-    def get_level_view(self) -> memoryview[float]:
-        return self.header["level"].data  # type: ignore[no-any-return]
+    def get_threshold_view(self) -> memoryview[float]:
+        return self.header["threshold"].data  # type: ignore[no-any-return]
 
     def with_rule(self, rule: ThresholdRule) -> RollingThreshold:
         return create_threshold(rule, self.header["state"], self.scores)
@@ -89,7 +85,7 @@ class RollingThreshold(NamedTuple):
 
     def get_state(self) -> State:
         return {
-            "counters": get_record_state(self.header["state"]),
+            "counters": THRESHOLD_STATE.get_state(self.header["state"]),
             "scores": self.scores[: self.header["length"][0]].copy(),
         }
 
@@ -102,34 +98,30 @@ def create_threshold(
         # One run of anomalies takes at most half of the ranks above the quantile.
         min_length = min(round(1 / (1 - rule.parameter)), _QUANTILE_MIN_SCORES)
         run_limit = max(1, int((1 - rule.parameter) * rule.window_size / 2))
-    header = np.zeros(1, _HEADER)
-    for name, value in zip(rule._fields, rule, strict=True):
-        header[name] = value
-    header["min_length"], header["run_limit"] = min(min_length, rule.window_size), run_limit
+    min_length = min(min_length, rule.window_size)
+    header = _HEADER.create(**rule._asdict(), min_length=min_length, run_limit=run_limit)
     if state is None or scores is None:
         is_ready = not (rule.warm_up_count or rule.warm_up_seconds)
-        header["level"] = rule.floor if is_ready and rule.floor > -math.inf else math.inf
+        header["threshold"] = rule.floor if is_ready and rule.floor > -math.inf else math.inf
         return RollingThreshold(header, np.zeros(0))
     header["state"] = state
     header["length"] = length = min(state["score_count"][0], rule.window_size)
     header["above_floor_count"] = np.count_nonzero(scores[:length] > rule.floor)
-    _refresh_level(header)
+    _refresh_threshold(header)
     return RollingThreshold(header, scores)
 
 
 def load_threshold(rule: ThresholdRule, reader: StateReader) -> RollingThreshold:
-    state = reader.read_record("counters", THRESHOLD_STATE)
+    state = THRESHOLD_STATE.load(reader, "counters")
     length = min(int(state["score_count"][0]), rule.window_size)
     scores = reader.read_array("scores", np.float64, (length,))
     reader.require(np.abs(scores).max(initial=0) < MAX_SCORE, "scores", "are too large")
-    is_valid = abs(state["mean"][0]) < MAX_SCORE and state["squares"][0] >= 0
-    reader.require(is_valid, "counters", "have an invalid mean or sum of squares")
     return create_threshold(rule, state, scores)
 
 
 @kernel
-def _refresh_level(header: StructArray) -> None:
-    _update_level(header[0])
+def _refresh_threshold(header: StructArray) -> None:
+    _recompute_threshold(header[0])
 
 
 @inlined
@@ -162,13 +154,13 @@ def update_threshold(
     if is_excluded and (not is_accepted or header.ceiling < math.inf):
         is_added = state.consecutive_anomaly_count <= header.run_limit
         if header.method == KSIGMA:
-            margin = header.level - state.mean if header.length >= header.min_length else 0.0
-            score = min(score, header.level + 2 * margin)
+            margin = header.threshold - state.mean if header.length >= header.min_length else 0.0
+            score = min(score, header.threshold + 2 * margin)
     state.sample_count += 1
     state.elapsed = max(state.elapsed, elapsed)
     if is_added and abs(score) < MAX_SCORE:
         _add_score(header, threshold.scores, score)
-    _update_level(header)
+    _recompute_threshold(header)
 
 
 @inlined
@@ -205,23 +197,23 @@ def _add_score(header: StructScalar, scores: FloatArray, score: float) -> None:
 
 
 @inlined
-def _update_level(header: StructScalar) -> None:
+def _recompute_threshold(header: StructScalar) -> None:
     length = header.length
     position = (length - 1) * header.parameter
     if not is_warm(header):
-        header.level = math.inf
+        header.threshold = math.inf
     elif header.method == FIXED or length < header.min_length:
-        header.level = header.floor if header.floor > -math.inf else math.inf
+        header.threshold = header.floor if header.floor > -math.inf else math.inf
     elif header.method == KSIGMA:
         std = math.sqrt(header.state.squares / (length - 1))
-        header.level = max(header.state.mean + header.parameter * std, header.floor)
+        header.threshold = max(header.state.mean + header.parameter * std, header.floor)
     elif header.above_floor_count < length - math.ceil(position):
-        header.level = header.floor
+        header.threshold = header.floor
     elif header.rank != length - int(position):
-        header.level = math.nan
+        header.threshold = math.nan
     else:
         quantile = header.lower + (header.upper - header.lower) * (position % 1)
-        header.level = min(quantile, header.ceiling)
+        header.threshold = min(quantile, header.ceiling)
 
 
 class SortedScores:
@@ -231,10 +223,10 @@ class SortedScores:
         self._scores = SortedList()
         self._header: StructArray = None  # None while the cache is invalid
 
-    def update_level(self, threshold: RollingThreshold) -> float:
+    def refresh_threshold(self, threshold: RollingThreshold) -> float:
         """Refresh and return the quantile, interpolated linearly. Lower scores count as `floor`."""
         header, scores = threshold.header, self._scores
-        change_count, length, q, floor = header.item()[4:8]
+        change_count, length, q, floor = _unpack_settings(header)
         is_valid, self._header = header is self._header, None
         if is_valid and change_count <= _MAX_CHANGES:
             for entering, leaving in header["changes"][0, :change_count].tolist():
@@ -250,8 +242,8 @@ class SortedScores:
         rank = length - int((length - 1) * q)
         header["lower"] = scores[-rank] if rank <= len(scores) else floor
         header["upper"], header["rank"] = scores[-max(rank - 1, 1)], rank
-        _refresh_level(header)
-        return float(header["level"][0])
+        _refresh_threshold(header)
+        return float(header["threshold"][0])
 
     @property
     def nbytes(self) -> int:

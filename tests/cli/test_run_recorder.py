@@ -1,3 +1,4 @@
+import dataclasses
 import tracemalloc
 from pathlib import Path
 
@@ -38,8 +39,8 @@ def draw_figure(monkeypatch):
                 )
             ones = np.ones(BATCH_SIZE)
             results = Results(abs(flow) / 60, ones / 2, is_spike, is_spike, ones > 0, 0 * rows)
-            results.with_details(
-                channels=("flow",), expected=0 * ones[:, None], expected_std=ones[:, None]
+            results = dataclasses.replace(
+                results, channels=("flow",), expected=0 * ones[:, None], expected_std=ones[:, None]
             )
             batch_times = read_times(
                 np.nan * ones if times is None else times[start + rows], BATCH_SIZE

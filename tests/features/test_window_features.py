@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from streamrrcf.features.normalizers import (
+from streamrrcf.features.window.normalizers import (
     NORMALIZATIONS,
     SUMMARY_SIZE,
     add_to_summary,

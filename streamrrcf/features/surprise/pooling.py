@@ -10,7 +10,7 @@ but cannot make one anomalous.
 
 import math
 
-from streamrrcf._typing import FloatArray, StructArray, StructScalar
+from streamrrcf._typing import BoolArray, FloatArray, StructArray, StructScalar
 from streamrrcf.features.surprise.normalization import select_tail_and_median
 from streamrrcf.features.surprise.table import (
     FEATURE_COUNT,
@@ -42,16 +42,17 @@ _EVIDENCE_RATE, _MEMORY_DECAY, _MAX_MEMORY = 1 / 8, 1 - 1 / 220, 1.2**2
 
 
 @inlined
-def _pool_channels(evidence: StructArray, pooled: FloatArray) -> float:
+def _pool_channels(evidence: StructArray, mask: BoolArray, pooled: FloatArray) -> float:
     """Set each feature's squared 4-norm over the channels, and return the highest rarity."""
     rarity = 0.0
     for feature in range(FEATURE_COUNT):
         pooled[feature] = 0.0
-    for own in evidence:
-        is_counted = own.deviation[LEVEL] or own.rarity == 1  # not filtered out
+    for channel in range(len(evidence)):
+        own = evidence[channel]
+        is_counted = (mask[channel, LEVEL] and own.deviation[LEVEL] != 0) or own.rarity == 1
         rarity = max(rarity, own.rarity if is_counted else 0.0)
         for feature in range(FEATURE_COUNT):
-            deviation = own.deviation[feature]
+            deviation = own.deviation[feature] if mask[channel, feature] else 0.0
             deviation = 1 + math.log(deviation) if deviation > 1 else deviation
             pooled[feature] += (deviation * deviation) ** 2
     for feature in range(FEATURE_COUNT):
@@ -61,14 +62,20 @@ def _pool_channels(evidence: StructArray, pooled: FloatArray) -> float:
 
 @inlined
 def compute_point(
-    stream: StructScalar, evidence: StructArray, pooled: FloatArray, point: FloatArray
+    stream: StructScalar,
+    evidence: StructArray,
+    mask: BoolArray,
+    pooled: FloatArray,
+    point: FloatArray,
 ) -> float:
     """Fill in `pooled` and the point, and return the score's cap as a multiple of the threshold.
+
+    Only the deviations in the (channels, features) `mask` count.
 
     Depth varies with the seed and the forest's size, so the cap keeps a sample within the limit
     from being anomalous. There it is about the score of an average default forest.
     """
-    pooling, rarity = stream.pooling, _pool_channels(evidence, pooled)
+    pooling, rarity = stream.pooling, _pool_channels(evidence, mask, pooled)
     squares = total = precise_total = 0.0
     for feature in range(FEATURE_COUNT):
         square, background = pooled[feature], pooling.background[feature]

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamrrcf.features.surprise.table import CALIBRATED_COUNT, FEATURE_COUNT
 from streamrrcf.jit.simd import LANES
+from streamrrcf.persistence.records import Float, Int, Number, Record
 
 INIT_SAMPLE_COUNT = 16
 KALMAN_COUNT = 12
@@ -21,14 +22,24 @@ DAILY_BIN_COUNT, WEEKLY_BIN_COUNT = 96, 336
 BLOCK_COUNT = 32
 GROUP_SIZE = 64
 
+_COUNT, _FLOAT32 = Int(0, 2**53), Float(dtype=np.float32)
+_INDICES = frozendict(
+    dict.fromkeys(("current", "home", "previous_home"), Int(0, OPERATING_STATE_COUNT - 1)),
+    best_index=Int(0, KALMAN_COUNT),
+    block_index=Int(0, BLOCK_COUNT - 1),
+    sign=Int(-2, 2),
+    bin_index=Int(-(2**53), 2**53),
+)
 
-def _define_record(floats: str, integers: str = "", /, **others: object) -> np.dtype[np.void]:
-    fields = dict.fromkeys(floats.split(), np.float64) | dict.fromkeys(integers.split(), np.int64)
-    return np.dtype([*(fields | others).items()], align=True)
+
+def _define_record(floats: str, integers: str = "", /, **others: Number | Record) -> Record:
+    fields: dict[str, Number | Record] = dict.fromkeys(floats.split(), Float())
+    fields |= {name: _INDICES.get(name, _COUNT) for name in integers.split()}
+    return Record(**fields, **others)
 
 
-def _define_vectors(names: str, length: int) -> dict[str, object]:
-    return dict.fromkeys(names.split(), (np.float64, length))
+def _define_vectors(names: str, length: int) -> dict[str, Number]:
+    return dict.fromkeys(names.split(), Float()[length])
 
 
 SAMPLING = _define_record(
@@ -36,14 +47,14 @@ SAMPLING = _define_record(
     " collinear_rate segment_start segment_height longest_segment",
     "count missing_count off_rate_count run_length is_flatline_accepted"
     " segment_length segment_count change_count",
-    init_buffer=(np.float64, INIT_SAMPLE_COUNT),
+    init_buffer=Float()[INIT_SAMPLE_COUNT],
 )
 FORECASTER = _define_record(
     "ar_level ar_change ar_loss",
     "best_index stale_lag_count",
     **_define_vectors("level slope level_variance covariance slope_variance loss", KALMAN_COUNT),
     **_define_vectors("lags weights cross_moments pivots", AR_ORDER),
-    moments=(np.float64, (AR_ORDER, AR_ORDER)),
+    moments=Float()[AR_ORDER, AR_ORDER],
 )
 OPERATING_STATE = _define_record(
     "mean variance noise count occupancy reference reference_variance reference_count"
@@ -61,29 +72,29 @@ TRACKER = _define_record(
     " is_in_transition settled_count",
     transition=TRANSITION,
     explanation=EXPLANATION,
-    states=(OPERATING_STATE, OPERATING_STATE_COUNT),
+    states=OPERATING_STATE[OPERATING_STATE_COUNT],
 )
 DAILY_EVENT = _define_record("", "occurred_days observed_days has_occurred", transition=TRANSITION)
 SCHEDULES = _define_record(
     "next_due_time expected_level kept_count missed_count",
     "transition_count violation_rows_left",
-    transitions=(TRANSITION, TRANSITION_COUNT),
-    daily_events=(DAILY_EVENT, DAILY_EVENT_COUNT),
+    transitions=TRANSITION[TRANSITION_COUNT],
+    daily_events=DAILY_EVENT[DAILY_EVENT_COUNT],
 )
 MATRIX_PROFILE = _define_record(
     "origin long_distance mask_rate",
     "count masked_count best_lag mask_lag muted_count",
-    short_distances=(np.float32, RECENT_HISTORY_LENGTH),
-    medium_distances=(np.float32, RECENT_HISTORY_LENGTH),
-    long_distances=(np.float32, HISTORY_LENGTH),
-    history=(np.float32, HISTORY_LENGTH + LANES),
-    unmasked_history=(np.float32, RESTORABLE_LENGTH),
+    short_distances=_FLOAT32[RECENT_HISTORY_LENGTH],
+    medium_distances=_FLOAT32[RECENT_HISTORY_LENGTH],
+    long_distances=_FLOAT32[HISTORY_LENGTH],
+    history=_FLOAT32[HISTORY_LENGTH + LANES],
+    unmasked_history=_FLOAT32[RESTORABLE_LENGTH],
 )
 SEASON = _define_record("total loss level level_loss count", "bin_index sample_count")
 SEASONAL_PROFILE = _define_record(
     "origin residual_mean",
-    seasons=(SEASON, 2),
-    bins=(np.float32, (DAILY_BIN_COUNT + WEEKLY_BIN_COUNT, 3)),
+    seasons=SEASON[2],
+    bins=_FLOAT32[DAILY_BIN_COUNT + WEEKLY_BIN_COUNT, 3],
 )
 REGRESSION = _define_record(
     "mean value residual_std context_std residual_mean",
@@ -94,18 +105,18 @@ CALIBRATION = _define_record(
     "mean variance std count inflation exceedance_rate accepted_limit recent_peak",
     "is_exceeding has_outlier clean_count",
     **_define_vectors("limit block_peak tail tail_ratio margin", 2),
-    block_peaks=(np.float32, (2, BLOCK_COUNT)),
+    block_peaks=_FLOAT32[2, BLOCK_COUNT],
 )
 NORMALIZER = _define_record(
     "anomalous_count",
     "block_index block_length block_row",
-    features=(CALIBRATION, CALIBRATED_COUNT),
+    features=CALIBRATION[CALIBRATED_COUNT],
 )
 POOLING = _define_record(
     "mean_evidence memory tail_factor",
     "count",
-    background=(np.float64, FEATURE_COUNT),
-    block_peaks=(np.float32, BLOCK_COUNT),
+    background=Float()[FEATURE_COUNT],
+    block_peaks=_FLOAT32[BLOCK_COUNT],
 )
 
 CHANNEL_STATE = _define_record(
@@ -137,6 +148,6 @@ EVIDENCE = _define_record(
     "is_present is_first_change is_resting is_jump is_return",
     **_define_vectors("statistic min_limit deviation expected difference", FEATURE_COUNT),
     explanation=EXPLANATION,
-    seasonal_residuals=(np.float64, 2),
-    scratch=(np.float64, GROUP_SIZE),
+    seasonal_residuals=Float()[2],
+    scratch=Float()[GROUP_SIZE],
 )

@@ -29,6 +29,9 @@ class PointBuffer(NamedTuple):
         slots = self.list_slots()
         return create_buffer(width, self.tags[slots], self.rows[slots][:, columns])
 
+    def is_full(self) -> bool:
+        return bool(self.counts[LENGTH] == len(self.tags))
+
     def with_capacity(self) -> PointBuffer:
         return self.with_columns(slice(None), self.rows.shape[1])
 
@@ -82,7 +85,7 @@ def append_row(buffer: PointBuffer, tag: int) -> int:
     return slot
 
 
-@inlined
+@kernel
 def find_oldest(buffer: PointBuffer, tag: int) -> int:
     """Return the slot of the oldest row with this tag, of which there must be one."""
     position = 0

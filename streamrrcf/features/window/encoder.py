@@ -1,6 +1,6 @@
 """From readings to points by `"stats"` or `"raw"`: each channel's features are dimensions.
 
-The functions that take an encoder are kernel implementations; `encoder.py` selects them.
+The functions that take an encoder are kernel implementations; `features/encoder.py` selects them.
 """
 
 import math
@@ -10,11 +10,32 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrrcf._typing import FloatArray, IntArray, StructArray, StructScalar
+from streamrrcf.core.calibration import (
+    MAX_DEFERRED_COUNT,
+    MIN_SUPPRESSED_DEVIATION,
+    NORMALIZER_WARM_UP,
+    WINDOW_Z_LIMIT,
+)
 from streamrrcf.core.learning_action import LearningAction
+from streamrrcf.core.observations import OBSERVATION, SHIFT
+from streamrrcf.core.point_buffer import (
+    DEFERRED,
+    DELAYED,
+    DUE,
+    LENGTH,
+    PointBuffer,
+    append_row,
+    create_buffer,
+    discard_deferred,
+    get_slot,
+    set_tag,
+)
 from streamrrcf.features.deviation_filter import exceeds_bounds, is_context
+from streamrrcf.features.encoder_header import is_stride_end
 from streamrrcf.features.moments import clip_value, compute_std
-from streamrrcf.features.normalizers import (
+from streamrrcf.features.window.normalizers import (
     HORIZON,
+    OFF,
     SUMMARY_SIZE,
     ZSCORE,
     add_to_summary,
@@ -32,29 +53,11 @@ from streamrrcf.features.window_features import (
     get_lag_names,
     update_moments,
 )
-from streamrrcf.incidents.records import OBSERVATION, SHIFT
 from streamrrcf.jit.decorators import inlined
 from streamrrcf.persistence.state_reader import State, StateReader
-from streamrrcf.pipeline.calibration import (
-    MAX_DEFERRED_COUNT,
-    MIN_WITHHELD_DEVIATION,
-    WINDOW_Z_LIMIT,
-)
-from streamrrcf.pipeline.config import DetectorConfig
-from streamrrcf.pipeline.encoder_header import is_stride_end
-from streamrrcf.pipeline.point_buffer import (
-    DEFERRED,
-    DELAYED,
-    DUE,
-    LENGTH,
-    PointBuffer,
-    append_row,
-    create_buffer,
-    discard_deferred,
-    get_slot,
-    load_buffer,
-    set_tag,
-)
+from streamrrcf.samples.channels import MAX_CHANNELS
+
+MAX_WINDOW_VALUES = 2**22  # window * channels
 
 
 class WindowEncoder(NamedTuple):
@@ -69,14 +72,17 @@ class WindowEncoder(NamedTuple):
     readings: FloatArray  # the next sample, imputed
     features: FloatArray  # (channels, features) of the next sample
 
-    def with_config(self, config: DetectorConfig) -> WindowEncoder:
-        return self
+    @classmethod
+    def create(cls, header: StructArray, features: str) -> WindowEncoder:
+        window, is_stats = header["window"][0], features == "stats"
+        summaries = np.zeros((0, len(STATS_NAMES) if is_stats else window, SUMMARY_SIZE))
+        return _assemble(header, create_buffer(0), np.zeros((window, 0)), summaries, is_stats)
+
+    def apply_parameters(self) -> None:
+        """The kernels read the header and the bounds directly."""
 
     def with_channels(self, retained: IntArray, new_values: FloatArray) -> WindowEncoder:
-        """Return a copy with the `retained` channels, and a new one for each of `new_values`.
-
-        A new channel's first reading fills its window.
-        """
+        """A new channel's first reading fills its window."""
         count, feature_count = len(retained) + len(new_values), self.features.shape[1]
         ring = np.empty((len(self.ring), count))
         ring[:, : len(retained)] = self.ring[:, retained]
@@ -84,7 +90,15 @@ class WindowEncoder(NamedTuple):
         summaries = np.zeros((count, feature_count, SUMMARY_SIZE))
         summaries[: len(retained)] = self.summaries[retained]
         buffer = self.buffer.with_columns(self.select_dimensions(retained), count * feature_count)
-        return _assemble(self.header, buffer, ring, summaries, len(self.moments) > 0)
+        return _assemble(self.header.copy(), buffer, ring, summaries, len(self.moments) > 0)
+
+    def get_init_sample_count(self) -> int:
+        is_normalized = self.header["normalization"][0] != OFF
+        return len(self.ring) - 1 + (NORMALIZER_WARM_UP if is_normalized else 1)
+
+    def get_max_channels(self, max_dimensions: int) -> int:
+        by_dimensions: int = max_dimensions // self.features.shape[1]
+        return min(MAX_CHANNELS, MAX_WINDOW_VALUES // len(self.ring), by_dimensions)
 
     def select_dimensions(self, retained: IntArray) -> IntArray:
         return np.arange(self.features.size).reshape(self.features.shape)[retained].ravel()
@@ -97,24 +111,14 @@ class WindowEncoder(NamedTuple):
         return np.asarray(attribution.reshape(self.features.shape).sum(axis=1))
 
     def get_state(self) -> State:
-        return {
-            "ring": self.ring.copy(),
-            "summaries": self.summaries.copy(),
-            "buffer": self.buffer.get_state(),
-        }
+        return {"ring": self.ring.copy(), "summaries": self.summaries.copy()}
 
     def load_state(self, reader: StateReader, channel_count: int) -> WindowEncoder:
         shape = channel_count, self.features.shape[1]
         ring = reader.read_array("ring", np.float64, (len(self.ring), channel_count))
         summaries = reader.read_array("summaries", np.float64, (*shape, SUMMARY_SIZE))
         reader.require(is_valid_summary(summaries), "summaries", "have a negative count")
-        buffer = load_buffer(reader.read_group("buffer"), math.prod(shape))
-        return _assemble(self.header, buffer, ring, summaries, len(self.moments) > 0)
-
-
-def create_window_encoder(header: StructArray, window: int, is_stats: bool) -> WindowEncoder:
-    summaries = np.zeros((0, len(STATS_NAMES) if is_stats else window, SUMMARY_SIZE))
-    return _assemble(header, create_buffer(0), np.zeros((window, 0)), summaries, is_stats)
+        return _assemble(self.header, self.buffer, ring, summaries, len(self.moments) > 0)
 
 
 def _assemble(
@@ -129,7 +133,7 @@ def _assemble(
     return WindowEncoder(
         header,
         np.zeros((count, 2)),
-        np.zeros(count, OBSERVATION),
+        OBSERVATION.create(count),
         np.zeros(count * feature_count),
         buffer,
         ring,
@@ -161,7 +165,7 @@ def _compute_max_difference(encoder: WindowEncoder, channel: int) -> float:
 
 
 @inlined
-def _is_suppressed(encoder: WindowEncoder, channel: int) -> bool:
+def _is_filtered(encoder: WindowEncoder, channel: int) -> bool:
     low, high = encoder.bounds[channel, 0], encoder.bounds[channel, 1]
     return low != high and not exceeds_bounds(_compute_max_difference(encoder, channel), low, high)
 
@@ -197,9 +201,8 @@ def _release_rows(encoder: WindowEncoder, tag: int) -> None:
 def compute_features(encoder: WindowEncoder, values: FloatArray, time: float) -> None:
     ring, readings, window = encoder.ring, encoder.readings, len(encoder.ring)
     position = encoder.header[0].state.sample_count % window
-    encoder.header[0].is_withheld = 0
+    encoder.header[0].is_suppressed = 0
     for channel in range(len(values)):
-        encoder.observations[channel].is_dismissed = 0
         is_present = math.isfinite(values[channel])
         readings[channel] = values[channel] if is_present else ring[position - 1, channel]
     if len(encoder.moments):
@@ -215,9 +218,10 @@ def compute_observations(encoder: WindowEncoder, values: FloatArray) -> None:
     for channel in range(len(values)):
         observation, summaries = encoder.observations[channel], encoder.summaries[channel]
         max_z = 0.0
-        for feature in range(0 if _is_suppressed(encoder, channel) else len(summaries)):
-            z = normalize_value(summaries[feature], ZSCORE, encoder.features[channel, feature])
-            max_z = max(max_z, abs(z))
+        if not _is_filtered(encoder, channel):
+            for feature in range(len(summaries)):
+                z = normalize_value(summaries[feature], ZSCORE, encoder.features[channel, feature])
+                max_z = max(max_z, abs(z))
         is_eligible = not is_context(encoder.bounds[channel, 0], encoder.bounds[channel, 1])
         observation.kind_deviations[SHIFT] = max_z / WINDOW_Z_LIMIT
         observation.deviation = max_z / WINDOW_Z_LIMIT if is_eligible else -1.0
@@ -236,11 +240,11 @@ def compute_point(encoder: WindowEncoder) -> float:
     for channel in range(len(encoder.features)):
         observation = encoder.observations[channel]
         is_dismissed = observation.is_dismissed != 0
-        header.is_withheld |= is_dismissed and observation.deviation > MIN_WITHHELD_DEVIATION
-        is_suppressed = is_dismissed or _is_suppressed(encoder, channel)
+        header.is_suppressed |= is_dismissed and observation.deviation > MIN_SUPPRESSED_DEVIATION
+        is_masked = is_dismissed or _is_filtered(encoder, channel)
         for feature in range(feature_count):
             value = encoder.features[channel, feature]
-            value = _get_mean(encoder, channel, feature) if is_suppressed else value
+            value = _get_mean(encoder, channel, feature) if is_masked else value
             encoder.point[channel * feature_count + feature] = normalize_value(
                 encoder.summaries[channel, feature], header.normalization, value
             )
@@ -274,15 +278,13 @@ def update_encoder(
         is_learned &= state.sample_count >= len(ring)
     if not is_learned:
         return
-    row, feature_count = (
-        buffer.rows[append_row(buffer, DEFERRED if is_deferred else DELAYED)],
-        encoder.features.shape[1],
-    )
+    row = buffer.rows[append_row(buffer, DEFERRED if is_deferred else DELAYED)]
+    feature_count = encoder.features.shape[1]
     for channel in range(len(values)):
         for feature in range(feature_count):
             row[channel * feature_count + feature] = encoder.features[channel, feature]
     if not is_deferred:
         _learn_row(encoder, row)
         state.learned_count += 1
-        if state.learned_count >= header.warm_up_count:
+        if state.learned_count >= NORMALIZER_WARM_UP or header.normalization == OFF:
             _release_rows(encoder, DELAYED)

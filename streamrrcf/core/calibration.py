@@ -14,7 +14,7 @@ LEARNING_DELAY = 64
 MAX_LEARNED_COORDINATE = 0.14
 # An excursion above this deviation is deferred even if `direction` or a dismissal suppresses its
 # score. Learning it would widen the scales of both directions.
-MIN_WITHHELD_DEVIATION = 1.3
+MIN_SUPPRESSED_DEVIATION = 1.3
 
 # With window features, this many standard deviations are a deviation of 1.
 WINDOW_Z_LIMIT = 5.25

@@ -1,0 +1,17 @@
+"""How a filter recognizes the call with which a river pipeline decides whether to pass a sample on.
+
+`Pipeline.learn_one` calls a filter's `learn_one(x)` and only then `classify(score_one(x))`. A loop
+over a sensor that repeats its reading makes the same calls, even with the same object, and means
+the next sample. Only the caller tells them apart.
+"""
+
+import sys
+
+
+def is_pipeline_training() -> bool:
+    """Whether river's `Pipeline.learn_one` called the calling function."""
+    frame = sys._getframe(2)
+    return (
+        frame.f_code.co_qualname == "Pipeline.learn_one"
+        and frame.f_globals["__name__"] == "river.compose.pipeline"
+    )

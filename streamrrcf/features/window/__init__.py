@@ -1,0 +1,1 @@
+"""Features of the latest window alone, `"stats"` and `"raw"`, and their normalizer."""
