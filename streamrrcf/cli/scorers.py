@@ -1,6 +1,7 @@
 """The detectors behind `detect`: a single one with a state file, or a fleet with a directory."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Hashable, Sequence
@@ -59,8 +60,8 @@ class Scorer:
         table = {self._channels[name]: values for name, values in batch.values.items()}
         options = {"on_alarm": explanations.__setitem__, "t": batch.get_times(), "skip": skip}
         results = self._process_table(table, batch.key_codes, record_expected, options)
-        results.channels = tuple(map(self.get_column_name, results.channels))
-        return results, explanations
+        channels = tuple(map(self.get_column_name, results.channels))
+        return dataclasses.replace(results, channels=channels), explanations
 
     def record_open_incidents(self, end_time: float) -> None:
         """Update `incidents` with those that are open at `end_time`, the input's last time."""

@@ -8,7 +8,7 @@ from river import base
 
 from streamrrcf._typing import FloatArray
 from streamrrcf.core.validation import check_choice, check_integer, check_row_indices, check_seed
-from streamrrcf.features.ring_buffer import MAX_WINDOW, RingBuffer
+from streamrrcf.features.window.ring_buffer import MAX_WINDOW, RingBuffer
 from streamrrcf.forest.trees import MAX_POINTS, MAX_TREE_SIZE, MAX_TREES
 from streamrrcf.isolation import attribution
 from streamrrcf.isolation.results import Contributions, RowDetections

@@ -12,8 +12,8 @@ from streamrrcf._typing import FloatArray, IntArray
 from streamrrcf.core.times import restore_time
 from streamrrcf.core.validation import MAX_SAMPLES, check_choice, check_integer
 from streamrrcf.detectors.forest import RobustRandomCutForest
-from streamrrcf.features.ring_buffer import MAX_WINDOW
 from streamrrcf.features.window.normalizers import NORMALIZATIONS
+from streamrrcf.features.window.ring_buffer import MAX_WINDOW
 from streamrrcf.offline.calibration import compute_window_threshold, create_window_rule
 from streamrrcf.offline.model import ModelConfig, WindowDetections, WindowModel
 from streamrrcf.offline.series import is_series_list, read_series

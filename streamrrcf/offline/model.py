@@ -115,7 +115,7 @@ class WindowModel:
     def load_state(self, reader: StateReader) -> None:
         normalizer = reader.read_group("normalizer")
         self._summaries = normalizer.read_array("summaries", np.float64, self._summaries.shape)
-        normalizer.require(is_valid_summary(self._summaries), "summaries", "must not be negative")
+        normalizer.require(is_valid_summary(self._summaries), "summaries", "are out of range")
         self._forest = load_forest_state(self._forest, reader.read_group("forest"))
         is_consistent = get_dimension_count(self._forest) == self._n_dimensions
         reader.require(is_consistent, "forest", f"must have {self._n_dimensions} dimensions")

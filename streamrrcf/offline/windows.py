@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf.features.window_features import (
+from streamrrcf.features.window.statistics import (
     STATS_NAMES,
     compute_stats,
     create_moments,

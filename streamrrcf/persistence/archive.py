@@ -114,10 +114,11 @@ def _read_array(member: bytes) -> np.ndarray:
 # A fleet's detectors have the same few headers, and numpy is slow to write and parse them.
 @functools.lru_cache(256)
 def _format_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    buffer = io.BytesIO()
+    """Unlike numpy's, this header has no spaces, so most fit in one block of 64 bytes."""
     fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    npy.write_array_header_1_0(buffer, fields)
-    return buffer.getvalue()
+    text = repr(fields).replace(": ", ":").replace(", ", ",").encode()
+    text += b" " * (-(_NPY_PREFIX + len(text) + 1) % npy.ARRAY_ALIGN) + b"\n"
+    return npy.magic(1, 0) + len(text).to_bytes(2, "little") + text
 
 
 @functools.lru_cache(256)

@@ -51,6 +51,8 @@ def encode(value: Any, arrays: list[np.ndarray], path: str) -> Any:
         items = [encode(item, arrays, path) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, np.ndarray) and is_numeric(value.dtype):
+        if not value.size and not value.dtype.names:  # a young detector has many
+            return {"empty": [value.dtype.str, list(value.shape)]}
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if isinstance(value, Mapping):
@@ -87,6 +89,8 @@ def decode(data: Any, arrays: list[np.ndarray], create_detector: DetectorFactory
             }
         case [("array", int(index))] if 0 <= index < len(arrays):
             return arrays[index]
+        case [("empty", [str(dtype), list(shape)])] if 0 in shape and is_numeric(np.dtype(dtype)):
+            return np.zeros(shape, dtype)
         case [("tuple", list(items))]:
             return tuple(decode(items, arrays, create_detector))
         case [("float", "inf" | "-inf" | "nan" as text)]:

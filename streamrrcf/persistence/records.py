@@ -140,10 +140,12 @@ class Record(Field):
         return records
 
     def create_unpacker(self, *names: str) -> Callable[[StructArray], tuple[Any, ...]]:
-        """Return a fast reader of these scalar fields of a first record, in declaration order."""
-        types = ((name, self.dtype[name]) for name in self.fields)
-        codes = (dtype.char if name in names else f"{dtype.itemsize}x" for name, dtype in types)
-        return struct.Struct("".join(codes)).unpack_from
+        """Return a fast reader of a first record's scalar fields, named in declaration order."""
+        codes = ""
+        for name in names:
+            padding = self.dtype.fields[name][1] - struct.calcsize(codes)  # type: ignore[index]
+            codes += f"{padding}x{self.dtype[name].char}"
+        return struct.Struct(codes).unpack_from
 
     def _load_scalars(self, saved: Mapping[str, Any], path: str) -> StructArray:
         for name, value in saved.items():

@@ -21,8 +21,8 @@ from streamrrcf.core.validation import (
     check_seed,
 )
 from streamrrcf.features.deviation_filter import DIRECTIONS, fold_case
-from streamrrcf.features.ring_buffer import MAX_WINDOW
 from streamrrcf.features.window.normalizers import NORMALIZATIONS
+from streamrrcf.features.window.ring_buffer import MAX_WINDOW
 from streamrrcf.forest.trees import MAX_POINTS, MAX_TREE_SIZE, MAX_TREES, SCORINGS
 from streamrrcf.thresholds.rolling import FIXED, KSIGMA, QUANTILE, ThresholdRule
 

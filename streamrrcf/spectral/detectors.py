@@ -6,7 +6,7 @@ from typing import Any
 
 from streamrrcf._typing import FloatArray
 from streamrrcf.core.validation import check_integer
-from streamrrcf.features.ring_buffer import MAX_WINDOW
+from streamrrcf.features.window.ring_buffer import MAX_WINDOW
 from streamrrcf.persistence.state_reader import State
 from streamrrcf.spectral.burg import NEWEST, compute_prediction_errors
 from streamrrcf.spectral.network import Network

@@ -7,7 +7,7 @@ import numpy as np
 from river.base import AnomalyDetector
 
 from streamrrcf._typing import FloatArray, IntArray
-from streamrrcf.features.ring_buffer import RingBuffer
+from streamrrcf.features.window.ring_buffer import RingBuffer
 from streamrrcf.jit.decorators import kernel
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader

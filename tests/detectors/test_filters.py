@@ -168,12 +168,17 @@ def test_invalid_parameter_is_named(create_model, name):
 
 
 @pytest.mark.parametrize("cls", FILTERS)
-def test_filter_calls_skip_one_of_a_user_s_detector(cls):
+def test_filter_defers_anomalies_and_skips_maintenance_in_a_custom_detector(cls):
     class Clocked(Echo):
         def skip_one(self, x):
-            self.learned.append(None)
+            self.learned.append("skipped")
 
-    model = cls(Clocked())
-    classify_stream(model, [1.0] * 300 + [9.0])
-    model.skip_one({"v": 1.0}, t=5.0)
-    assert model.detector.learned[-3:] == [1.0, None, None]
+    class Deferring(Clocked):
+        def defer_one(self, x):
+            self.learned.append("deferred")
+
+    for detector, expected in (Clocked(), [1.0, "skipped"]), (Deferring(), ["deferred", "skipped"]):
+        model = cls(detector)
+        classify_stream(model, [1.0] * 300 + [9.0])
+        model.skip_one({"v": 1.0}, t=5.0)
+        assert detector.learned[-3:] == [1.0, *expected]

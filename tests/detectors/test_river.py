@@ -5,7 +5,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
-from river import anomaly, checks, compose, datasets, preprocessing
+from river import anomaly, base, checks, compose, datasets, preprocessing
 
 from streamrrcf import (
     KSigmaFilter,
@@ -58,6 +58,53 @@ def test_pipeline_matches_process_many():
         assert model.score_one(x) == score and model[-1].classify(score) == is_anomaly
         model.learn_one(x)
     assert is_anomaly
+
+
+class RecordingRegressor(base.Regressor):
+    def __init__(self):
+        self.targets = []
+
+    def learn_one(self, x, y):
+        self.targets.append(y)
+
+    def predict_one(self, x):
+        return 0.0
+
+
+@pytest.mark.parametrize("has_time", [False, True])
+@pytest.mark.parametrize(
+    "create_filter",
+    [
+        lambda: StreamRRCF(seed=0),
+        lambda: StreamRRCF(q=0.95, seed=0),
+        lambda: QuantileFilter(create_forest(), q=0.95, window_size=100),
+        lambda: KSigmaFilter(WindowedDetector(create_forest(), 4), window_size=100),
+    ],
+)
+def test_pipeline_withholds_exactly_the_anomalous_samples(create_filter, has_time):
+    readings = 10 * np.sin(np.arange(2000) / 8) + np.random.default_rng(0).normal(0, 0.3, 2000)
+    readings[[700, 1100]] += 25
+    readings[1500:1600] = readings[1499]
+    reference, regressor, expected, x = create_filter(), RecordingRegressor(), [], {}
+    pipeline = compose.Pipeline(create_filter(), regressor)
+    for index, reading in enumerate(readings):
+        x["v"] = reading  # one object, which also repeats its value
+        time = {"t": 60.0 * index} if has_time else {}
+        if not reference.classify(reference.score_one(x, **time)):
+            expected.append(index)
+        reference.learn_one(x, **time)
+        pipeline.learn_one(x, index, **time)
+    assert regressor.targets == expected
+    assert 700 not in expected and len(expected) > 1500
+
+
+def test_repeated_object_is_scored_as_the_next_sample():
+    readings = np.append(np.random.default_rng(0).normal(size=400), [0.5] * 100)
+    detector, scores, x = StreamRRCF(seed=0), [], {}
+    for x["v"] in readings:
+        scores.append(detector.score_one(x))
+        detector.learn_one(x)
+    assert scores == StreamRRCF(seed=0).process_many(readings).score.tolist()
 
 
 @pytest.mark.parametrize("features", ["surprise", "stats", "raw"])

@@ -10,8 +10,8 @@ from streamrrcf.features.window.normalizers import (
     add_to_summary,
     normalize_value,
 )
-from streamrrcf.features.ring_buffer import RingBuffer
-from streamrrcf.features.window_features import (
+from streamrrcf.features.window.ring_buffer import RingBuffer
+from streamrrcf.features.window.statistics import (
     STATS_NAMES,
     compute_stats,
     create_moments,

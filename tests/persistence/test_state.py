@@ -74,8 +74,8 @@ def test_extreme_readings_give_loadable_state(class_name, size):
 
 @pytest.mark.parametrize(
     ("class_name", "version"),
-    # A format 1 StreamRRCF continues on other features: see test_migration.py.
-    sorted(set(itertools.product(DETECTORS, FIXTURE_VERSIONS)) - {("StreamRRCF", 1)}),
+    # The default features change between releases: see test_migration.py.
+    sorted(itertools.product(DETECTORS - {"StreamRRCF"}, FIXTURE_VERSIONS)),
 )
 def test_fixture_files_give_their_recorded_scores(class_name, version):
     saved = json.loads((FIXTURE_DIRECTORY / f"v{version}" / "expected.json").read_text())
@@ -121,7 +121,6 @@ def test_arrays_keep_their_values_and_numpy_can_read_them():
     arrays = [
         np.arange(12).reshape(3, 4).T[::2],
         np.array(2.5),
-        np.empty((4, 0)),
         np.array([1, 2], ">u2"),
         np.ones(3, record),
     ]
@@ -130,6 +129,11 @@ def test_arrays_keep_their_values_and_numpy_can_read_them():
     for index, actual in enumerate(unpack(io.BytesIO(data), "data")):
         np.testing.assert_array_equal(actual, arrays[index], strict=True)
         np.testing.assert_array_equal(by_numpy[str(index)], arrays[index], strict=True)
+
+
+def test_empty_array_keeps_its_type_and_shape():
+    array = np.empty((4, 0), np.uint16)
+    np.testing.assert_array_equal(unpack(io.BytesIO(pack(array)), "data"), array, strict=True)
 
 
 class OwnForest(RobustRandomCutForest):

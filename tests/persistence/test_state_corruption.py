@@ -122,7 +122,7 @@ def generate_invalid_arrays(array, random):
 
 def generate_invalid_members(members):
     for document in generate_invalid_documents(json.loads(members["state.json"])):
-        yield "state.json", json.dumps(document)
+        yield "state.json", json.dumps(document, separators=(",", ":"))
     random = np.random.default_rng(0)
     for name in sorted(members.keys() - {"state.json"}):
         for array in generate_invalid_arrays(
@@ -158,7 +158,7 @@ def describe_change(members, name, contents):
         pairs = enumerate(zip(document, contents, strict=False))
         index = next(index for index, (old, new) in pairs if old != new)
         return contents[max(index - 40, 0) : index + 20]
-    return document[: document.index(f'{{"array": {name.removesuffix(".npy")}}}')][-40:]
+    return document[: document.index(f'{{"array":{name.removesuffix(".npy")}}}')][-40:]
 
 
 def build_array_header(shape):

@@ -1,5 +1,6 @@
 """A detector is always in the state after a whole number of samples."""
 
+import functools
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from streamrrcf import KSigmaFilter, QuantileFilter, RobustRandomCutForest, WindowedDetector
 from streamrrcf.loading import from_bytes
 from tests.detector_helpers import make_detector, make_noise
 
@@ -60,6 +62,38 @@ def test_interrupt_at_any_line_leaves_a_whole_number_of_samples(params):
         detector.process_many(samples[detector.n_seen :])
         assert detector.to_bytes() == states[-1]
     assert len(interrupted_at) > 10
+
+
+def create_forest():
+    return RobustRandomCutForest(4, 16, seed=0)
+
+
+@pytest.mark.parametrize(
+    "create_model",
+    [
+        lambda: WindowedDetector(create_forest(), 4, stride=2),
+        lambda: WindowedDetector(create_forest(), features="surprise"),
+        lambda: KSigmaFilter(create_forest(), 2, warm_up=5, accept_after=5),
+        lambda: QuantileFilter(WindowedDetector(create_forest(), 2), 0.9, 50, accept_after=5),
+        lambda: KSigmaFilter(make_detector(**PARAMS), 2, warm_up=20, accept_after=5),
+    ],
+)
+def test_interrupted_adapter_has_learned_the_whole_sample_or_none_of_it(create_model):
+    reference, outcomes = create_model(), set()
+    for index, sample in enumerate(make_samples()):
+        before = reference.to_bytes()
+        reference.learn_one(sample)
+        after, model = reference.to_bytes(), None
+        for line_count in itertools.count(index % 11, 11):
+            model = model or from_bytes(before)
+            if not interrupt_at_line(line_count, functools.partial(model.learn_one, sample)):
+                break
+            state = model.to_bytes()
+            assert state in (before, after)
+            outcomes.add(state == after)
+            model = None if state == after else model
+        assert model.to_bytes() == after
+    assert outcomes == {False, True}
 
 
 @pytest.mark.parametrize("route", ["one", "many"])

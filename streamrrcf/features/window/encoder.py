@@ -43,7 +43,7 @@ from streamrrcf.features.window.normalizers import (
     normalize_value,
     read_summary,
 )
-from streamrrcf.features.window_features import (
+from streamrrcf.features.window.statistics import (
     MAXIMUM,
     MINIMUM,
     SD,
@@ -117,7 +117,7 @@ class WindowEncoder(NamedTuple):
         shape = channel_count, self.features.shape[1]
         ring = reader.read_array("ring", np.float64, (len(self.ring), channel_count))
         summaries = reader.read_array("summaries", np.float64, (*shape, SUMMARY_SIZE))
-        reader.require(is_valid_summary(summaries), "summaries", "have a negative count")
+        reader.require(is_valid_summary(summaries), "summaries", "are out of range")
         return _assemble(self.header, self.buffer, ring, summaries, len(self.moments) > 0)
 
 

@@ -1,7 +1,10 @@
 """Normalization of a feature by the moments of its last `horizon` to `2 * horizon` values."""
 
+import numpy as np
+
 from streamrrcf._typing import FloatArray
 from streamrrcf.features.moments import (
+    MAX_VALUE,
     ROUNDING,
     Moments,
     clip_value,
@@ -19,13 +22,16 @@ MAX_NORMALIZED_VALUE = 1e6
 
 # A feature's *summary* is two blocks of five numbers. A full recent block replaces the earlier one.
 _EARLIER, _RECENT = 0, 5
-_SUMS = [_EARLIER, _EARLIER + 2, _RECENT, _RECENT + 2]  # the counts and the sums of squares
 SUMMARY_SIZE = 10
 HORIZON = 4096  # the size of a block
 
+# The ranges of a block's count, mean, sum of squares, minimum and maximum.
+_LOWS = np.tile([0, -2 * MAX_VALUE, 0, -MAX_VALUE, -MAX_VALUE], 2)
+_HIGHS = np.tile([2.0**53, 2 * MAX_VALUE, MAX_VALUE**3, MAX_VALUE, MAX_VALUE], 2)
+
 
 def is_valid_summary(summaries: FloatArray) -> bool:
-    return bool((summaries[..., _SUMS] >= 0).all())
+    return bool(((summaries >= _LOWS) & (summaries <= _HIGHS)).all())
 
 
 @inlined

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamrrcf import StateError, StreamRRCF
-from streamrrcf.features.surprise import serialization, state, table
+from streamrrcf.features.surprise import state, table
 from streamrrcf.features.surprise.matrix_profile import get_rate
 from streamrrcf.persistence.state_reader import StateReader
 
@@ -16,7 +16,7 @@ def compute_evidence(rows, **params):
     detector = StreamRRCF(seed=0, protect_detector=False, **params)
     detector.process_many(rows[:-1])
     detector.score_one(rows[-1])
-    encoder = detector._runner.snapshot.arrays.encoder
+    encoder = detector._snapshot.frontend.encoder
     return encoder.evidence, encoder.channel_states
 
 
@@ -117,15 +117,11 @@ def test_young_channel_state_is_small():
     ],
 )
 def test_out_of_range_field_is_rejected(group, field, value):
-    channels, stream = serialization.create_channel_states(2), serialization.create_stream_state()
-    serialization.load_feature_state(
-        StateReader(serialization.get_feature_state(channels, stream)), 2
-    )
+    channels = state.CHANNEL_STATE.create(2)
     channels[group][field][1] = value
-    with pytest.raises(StateError, match="out of range"):
-        serialization.load_feature_state(
-            StateReader(serialization.get_feature_state(channels, stream)), 2
-        )
+    reader = StateReader({"channels": state.CHANNEL_STATE.get_state(channels)})
+    with pytest.raises(StateError, match=rf"channels\.{group}\.{field} must be in"):
+        state.CHANNEL_STATE.load(reader, "channels", 2)
 
 
 @pytest.mark.parametrize("seed", range(4))
