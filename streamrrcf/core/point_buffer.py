@@ -29,9 +29,6 @@ class PointBuffer(NamedTuple):
         slots = self.list_slots()
         return create_buffer(width, self.tags[slots], self.rows[slots][:, columns])
 
-    def is_full(self) -> bool:
-        return bool(self.counts[LENGTH] == len(self.tags))
-
     def with_capacity(self) -> PointBuffer:
         return self.with_columns(slice(None), self.rows.shape[1])
 

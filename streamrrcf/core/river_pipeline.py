@@ -9,7 +9,10 @@ import sys
 
 
 def is_pipeline_training() -> bool:
-    """Whether river's `Pipeline.learn_one` called the calling function."""
+    """Whether river's `Pipeline.learn_one` called the calling function.
+
+    It takes about 0.2 µs, so ask only about the object that `learn_one` received last.
+    """
     frame = sys._getframe(2)
     return (
         frame.f_code.co_qualname == "Pipeline.learn_one"

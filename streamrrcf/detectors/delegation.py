@@ -28,11 +28,13 @@ def run_atomically(
         raise
 
 
-def count_samples(detector: Any) -> int:
-    """Return a number that grows with each sample of one of this package's detectors."""
+def create_sample_counter(detector: Any) -> Callable[[], object]:
+    """Return a function whose result changes with each sample, for this package's detectors."""
     last = get_last_step(detector)
-    inner = getattr(last, "anomaly_detector", None)  # a filter passes some samples on uncounted
-    return getattr(last, "n_seen", 0) + (0 if inner is None else count_samples(inner))
+    if not hasattr(last, "anomaly_detector"):
+        return lambda: getattr(last, "n_seen", None)
+    count_inner = create_sample_counter(last.anomaly_detector)  # a filter passes some on uncounted
+    return lambda: (getattr(last, "n_seen", None), count_inner())
 
 
 def pass_sample(detector: Any, method_name: str, x: Any, t: Any) -> None:

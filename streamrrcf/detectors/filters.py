@@ -47,23 +47,24 @@ from streamrrcf.thresholds.rolling import (
 )
 
 _MAX_FLOOR = MAX_SCORE / 10
-_NEEDS_CAPACITY = -1
 
 type _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @kernel
-def _select_action(threshold: RollingThreshold, policy: StructArray, is_anomaly: bool) -> int:
-    return (
-        _NEEDS_CAPACITY if is_full(threshold) else compute_action(policy[0], is_anomaly, 0.0).value
-    )
+def _select_action(policy: StructArray, is_anomaly: bool) -> int:
+    return compute_action(policy[0], is_anomaly, 0.0).value
 
 
 @kernel
-def _commit(
+def _try_commit(
     threshold: RollingThreshold, policy: StructArray, score: float, is_anomaly: bool, action: int
-) -> None:
+) -> bool:
+    """Return False, and change nothing, if the threshold needs capacity."""
+    if is_full(threshold):
+        return False
     commit_score(threshold, policy[0], score, is_anomaly, action, 0.0, 0.0)
+    return True
 
 
 class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector):
@@ -93,7 +94,7 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         self._policy = create_policy(self.protect_detector, accept_after)
         # The anomalous samples of a detector that cannot defer them itself.
         self._deferred: deque[_Arguments] = deque(maxlen=accept_after or 0)
-        self._was_anomaly = False
+        self._learned_id, self._was_anomaly = 0, False
         self._sorted_scores = SortedScores()
         self._lock = threading.RLock()
 
@@ -106,7 +107,9 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
 
     def _set_threshold(self, threshold: RollingThreshold) -> None:
         self._threshold, self._threshold_view = threshold, threshold.get_threshold_view()
-        self._count_view = threshold.header["state"]["sample_count"].data
+        self._count_view = count_view = threshold.header["state"]["sample_count"].data
+        count_inner = delegation.create_sample_counter(self.detector)
+        self._count_samples = lambda: (count_view[0], count_inner())
 
     @property
     def n_seen(self) -> int:
@@ -126,7 +129,8 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
 
     def score_one(self, x: Any, y: Any = None, t: Any = None, **kwargs: Any) -> float:
         """Return the wrapped detector's score. `y` is for detectors that take a target."""
-        if is_pipeline_training():  # `x` is learned already; make `classify` repeat that result
+        if id(x) == self._learned_id and is_pipeline_training():
+            # `x` is learned already, so make `classify` repeat its result.
             return math.inf if self._was_anomaly else -math.inf
         method = self.detector.score_one
         if t is not None:
@@ -146,29 +150,28 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
         with self._lock:
             score = self.score_one(x, y, t)
             is_anomaly = score > self.threshold
-            inputs = self._policy, is_anomaly
-            while (
-                action := call_kernel(_select_action, None, self._threshold, *inputs)
-            ) == _NEEDS_CAPACITY:
-                self._threshold = self._threshold.with_capacity()
+            self._learned_id, self._was_anomaly = id(x), is_anomaly
+            action = call_kernel(_select_action, None, self._policy, is_anomaly)
             calls = self._plan_training(action, (arguments, kwargs), t)
-            outcome = self._policy, score, is_anomaly, action
-            calls.append(partial(call_kernel, _commit, None, self._threshold, *outcome))
-            delegation.run_atomically(calls, partial(delegation.count_samples, self))
-            self._was_anomaly = is_anomaly
+            calls.append(partial(self._commit, score, is_anomaly, action))
+            delegation.run_atomically(calls, self._count_samples)
+
+    def _commit(self, *outcome: float) -> None:
+        while not call_kernel(_try_commit, None, self._threshold, self._policy, *outcome):
+            self._threshold = self._threshold.with_capacity()
 
     def _plan_training(self, action: int, sample: _Arguments, t: Any) -> list[Callable[[], object]]:
         """Return the calls that apply the action to the detector."""
         detector, (arguments, kwargs) = self.detector, sample
+        learn = partial(detector.learn_one, *arguments, **kwargs)
+        if action == LearningAction.LEARN:
+            return [learn]
         if action == LearningAction.DEFER:
             if hasattr(delegation.get_last_step(detector), "defer_one"):
                 return [partial(delegation.pass_sample, detector, "defer_one", arguments[0], t)]
             return (
                 [partial(self._store_deferred, copy.deepcopy(sample))] if self.accept_after else []
             )
-        learn = partial(detector.learn_one, *arguments, **kwargs)
-        if action == LearningAction.LEARN:
-            return [learn]
         is_accepted = action == LearningAction.ACCEPT_DEFERRED
         resolve = partial(delegation.resolve_deferred, detector, is_accepted)
         if not is_accepted:

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from river import base
 
 from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import FloatArray
+from streamrrcf.core.point_buffer import DUE, PointBuffer, pop_due_row
 from streamrrcf.core.validation import check_choice, check_integer, check_number, check_seed
 from streamrrcf.forest import model, trees
 from streamrrcf.forest.batch_scoring import score_points
 from streamrrcf.forest.sampling import insert_points
 from streamrrcf.forest.serialization import get_forest_state, load_forest_state
-from streamrrcf.jit.entry_points import get_entry_point
+from streamrrcf.jit.decorators import kernel
+from streamrrcf.jit.entry_points import call_kernel, get_entry_point
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.samples.channels import Channels, Sample
@@ -139,6 +141,11 @@ class RobustRandomCutForest(SerializableMixin, base.AnomalyDetector):
             elif not bound.insert(values):
                 self._insert_with_growth(bound.channels, values, values)
 
+    def learn_due_points(self, buffer: PointBuffer) -> None:
+        """Move a buffer's due rows into the forest in one step, until it needs more capacity."""
+        with self._lock:
+            call_kernel(_insert_due_points, self._bound.variant, self._bound.forest, buffer)
+
     def compute_attribution(self, values: FloatArray) -> FloatArray:
         """By dimension, the expected points per tree that a cut there separates from `values`."""
         attribution = np.zeros(len(values))
@@ -151,7 +158,7 @@ class RobustRandomCutForest(SerializableMixin, base.AnomalyDetector):
     @property
     def n_seen(self) -> int:
         """The number of points learned so far."""
-        return model.get_learned_count(self._bound.forest)
+        return self._bound.learned_count[0]
 
     @property
     def max_dimensions(self) -> int:
@@ -204,18 +211,26 @@ class _BoundForest:
 
     def __init__(self, forest: model.Forest, channels: Channels) -> None:
         self.forest, self.channels = forest, channels
+        self.variant = forest.members.dtype, forest.rows.dtype
+        self.learned_count: Sequence[int] = forest.header["n_learned"].data
 
     @functools.cached_property
     def score(self) -> Callable[[FloatArray], float]:
-        return _bind_kernel(model.score_point, self.forest)
+        return self._bind(model.score_point)
 
     @functools.cached_property
     def insert(self) -> Callable[[FloatArray], bool]:
-        return _bind_kernel(model.insert_point, self.forest)
+        return self._bind(model.insert_point)
+
+    def _bind(self, function: Any) -> Callable[[FloatArray], Any]:
+        forest = self.forest
+        entry_point = get_entry_point(function, self.variant, (forest, np.zeros(1)))
+        # river measures a model's memory through every object but functions, including numba's.
+        return lambda values: entry_point(forest, values)
 
 
-def _bind_kernel(kernel: Any, forest: model.Forest) -> Callable[[FloatArray], Any]:
-    variant = forest.members.dtype, forest.rows.dtype
-    entry_point = get_entry_point(kernel, variant, (forest, np.zeros(1)))
-    # river measures a model's memory through every object but functions, including numba's.
-    return lambda values: entry_point(forest, values)
+@kernel
+def _insert_due_points(forest: model.Forest, buffer: PointBuffer) -> None:
+    if forest.frame.shape[1] == buffer.rows.shape[1]:
+        while buffer.counts[DUE] and model.has_capacity(forest):
+            model.insert_point(forest, buffer.rows[pop_due_row(buffer)])

@@ -67,6 +67,7 @@ class Runner:
         # Python reads and writes a memoryview much faster than a record's field.
         self._seconds_view, self._zone_view = sample["seconds"].data, sample["zone"].data
         self._score_view: Sequence[float] = sample["score"].data
+        self._learned_id = 0
         self._sorted_scores = SortedScores()
         self._next_reported_id = snapshot.log.next_id
         self._set_snapshot(snapshot)
@@ -74,7 +75,8 @@ class Runner:
     def score_one(self, x: Sample, t: Any = None, **kwargs: Any) -> float:
         """Return the score that `x` would get as the next sample. Nothing changes."""
         with self._lock:
-            if is_pipeline_training():  # `x` is learned already; make `classify` repeat that result
+            if id(x) == self._learned_id and is_pipeline_training():
+                # `x` is learned already, so make `classify` repeat its result.
                 return math.inf if self._sample["is_anomaly"][0] else -math.inf
             channels, values = self._read(x, t)
             if channels is not self._channels:
@@ -92,6 +94,7 @@ class Runner:
         """Take `x` as the next sample. If it is anomalous, it is kept out of the model."""
         with self._lock:
             channels, values = self._read(x, t)
+            self._learned_id = id(x)
             if channels is not self._channels:
                 self._run_with_channels(channels, values[np.newaxis], self._sample)
             elif status := (self._step or self._bind())(_NEVER, LEARN):

@@ -52,8 +52,9 @@ def test_dismissed_excursion_does_not_alarm_in_a_correlated_channel(seed):
         table["flow"][start : start + 3] -= 10
     frame, detector = pd.DataFrame(table), make_detector()
     detector.dismiss_incident(int(detector.process_many(frame[:2400]).incident_id[2000]))
-    is_anomaly = detector.process_many(frame[2400:]).is_anomaly
-    assert not is_anomaly[300:350].any() and not is_anomaly[1210:1260].any()
+    results = detector.process_many(frame[2400:])
+    assert not results.is_anomaly[300:350].any() and not results.is_anomaly[1210:1260].any()
+    assert list_alarms(results) == []
 
 
 def test_dismissal_applies_to_window_features():
