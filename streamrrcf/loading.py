@@ -1,35 +1,16 @@
 """Opening saved detectors."""
 
+import importlib
 import io
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 from streamrrcf.persistence.archive import VERSION, unpack
 from streamrrcf.persistence.atomic_write import PathLike
 from streamrrcf.persistence.base import SerializableMixin
+from streamrrcf.persistence.codec import DETECTORS
 from streamrrcf.persistence.state_reader import StateError
-lazy from streamrrcf.detectors.filters import KSigmaFilter, QuantileFilter
-lazy from streamrrcf.detectors.forest import RobustRandomCutForest
-lazy from streamrrcf.detectors.stream import StreamRRCF
-lazy from streamrrcf.detectors.windowed import WindowedDetector
-lazy from streamrrcf.isolation.detector import IsolationForest
 lazy from streamrrcf.migrations import migrate_state
-lazy from streamrrcf.offline import TimeSeriesDetector
-lazy from streamrrcf.spectral import SRCNN, SpectralResidual
-
-# Each class is imported when a file names it.
-_CLASS_GETTERS: dict[str, Callable[[], Any]] = {
-    "IsolationForest": lambda: IsolationForest,
-    "KSigmaFilter": lambda: KSigmaFilter,
-    "QuantileFilter": lambda: QuantileFilter,
-    "RobustRandomCutForest": lambda: RobustRandomCutForest,
-    "SRCNN": lambda: SRCNN,
-    "SpectralResidual": lambda: SpectralResidual,
-    "StreamRRCF": lambda: StreamRRCF,
-    "TimeSeriesDetector": lambda: TimeSeriesDetector,
-    "WindowedDetector": lambda: WindowedDetector,
-}
 
 
 def load(path: PathLike) -> Any:
@@ -82,9 +63,9 @@ def _read_detector(file: IO[bytes], source: str) -> SerializableMixin:
 
 
 def _create_detector(version: int, name: str, state: Any) -> Any:
-    if name not in _CLASS_GETTERS:
+    if name not in DETECTORS:
         raise StateError(f"{name!r:.60} is not a detector of this release")
-    cls = _CLASS_GETTERS[name]()
+    cls = getattr(importlib.import_module(f"streamrrcf.{DETECTORS[name]}"), name)
     detector = cls.__new__(cls)
     try:
         detector.__setstate__(migrate_state(version, name, state) if version < VERSION else state)

@@ -17,7 +17,7 @@ from streamrrcf.forest.trees import (
     MAX_DIMENSIONS,
     NAN_ROW,
     SCORINGS,
-    TREE_DTYPE,
+    TREE,
     Forest,
     RowPool,
     create_node_dtype,
@@ -46,8 +46,7 @@ def create_forest(
     """
     index_dtype = np.uint16 if _get_max_row_count(n_trees, tree_size) < 2**16 else np.uint32
     header = HEADER.create(time_decay=time_decay, scoring=SCORINGS[scoring])
-    trees = np.zeros(n_trees, TREE_DTYPE)
-    trees["stream"] = create_rng_states(seed, n_trees)
+    trees = TREE.create(n_trees, stream=create_rng_states(seed, n_trees))
     sentinels = np.zeros(n_trees, create_node_dtype(index_dtype))
     sentinels["cut"] = np.inf  # every point goes left
     sentinels["box_row_count"] = 1  # so that node 0 can substitute for any leaf

@@ -41,29 +41,23 @@ type RowPool = NDArray[Any]  # see `rows.py`
 @functools.cache
 def create_node_dtype(index_dtype: type[np.unsignedinteger]) -> np.dtype[np.void]:
     """A cut and its two sides. With 16-bit indices it takes 24 bytes."""
-    return np.dtype(
-        [
-            ("cut", np.float32),  # a point goes left if it is at or below the cut
-            ("dimension", np.uint16),
-            ("leaves", np.uint8),  # bit `side` is set if that child is a leaf
-            ("box_row_count", np.uint8),
-            ("child", index_dtype, 2),  # a node, or the row of a leaf's point
-            ("count", index_dtype, 2),  # the points on each side, duplicates included
-            ("box_rows", index_dtype, MAX_BOX_ROWS),
-        ],
-        align=True,
-    )
+    index = Int(dtype=index_dtype)
+    return Record(
+        cut=Float(dtype=np.float32),  # a point goes left if it is at or below the cut
+        dimension=Int(dtype=np.uint16),
+        leaves=Int(dtype=np.uint8),  # bit `side` is set if that child is a leaf
+        box_row_count=Int(dtype=np.uint8),
+        child=index[2],  # a node, or the row of a leaf's point
+        count=index[2],  # the points on each side, duplicates included
+        box_rows=index[MAX_BOX_ROWS],
+    ).dtype
 
 
-TREE_DTYPE = np.dtype(
-    [
-        ("stream", np.uint64),  # the random state
-        ("free_node", np.uint32),  # the head of a list that is linked through left children
-        ("oldest", np.uint32),  # a position in the tree's row of `members`
-    ],
-    align=True,
+TREE = Record(
+    stream=Int(0, 2**64 - 1, dtype=np.uint64),  # the random state
+    free_node=Int(dtype=np.uint32),  # the head of a list that is linked through left children
+    oldest=Int(dtype=np.uint32),  # a position in the tree's row of `members`
 )
-
 HEADER = Record(
     n_learned=Int(),
     time_decay=Float(),

@@ -13,19 +13,17 @@ from streamrrcf.persistence.state_reader import StateError
 # Creates a detector from its class name and state.
 type DetectorFactory = Callable[[str, Any], Any]
 
-# The only classes that a file can name.
-DETECTORS = frozenset(
-    {
-        "IsolationForest",
-        "KSigmaFilter",
-        "QuantileFilter",
-        "RobustRandomCutForest",
-        "SRCNN",
-        "SpectralResidual",
-        "StreamRRCF",
-        "TimeSeriesDetector",
-        "WindowedDetector",
-    }
+# The only classes that a file can name, and the modules that have them.
+DETECTORS = frozendict(
+    IsolationForest="isolation.detector",
+    KSigmaFilter="detectors.filters",
+    QuantileFilter="detectors.filters",
+    RobustRandomCutForest="detectors.forest",
+    SRCNN="spectral",
+    SpectralResidual="spectral",
+    StreamRRCF="detectors.stream",
+    TimeSeriesDetector="offline",
+    WindowedDetector="detectors.windowed",
 )
 
 _NUMPY_SCALAR_TYPES = (np.bool_, np.integer, np.floating, np.str_)

@@ -36,7 +36,7 @@ def test_every_public_detector_can_be_saved():
     classes = {name: cls for name, cls in public.items() if isinstance(cls, type)}
     assert {
         name for name, cls in classes.items() if issubclass(cls, SerializableMixin)
-    } == DETECTORS
+    } == DETECTORS.keys()
 
 
 @each_class
@@ -50,7 +50,7 @@ def test_loaded_detector_continues_exactly(class_name, tmp_path):
     assert score_rows(loaded, after + before) == score_rows(original, after + before)
 
 
-@pytest.mark.parametrize("class_name", sorted(DETECTORS - {"TimeSeriesDetector"}))
+@pytest.mark.parametrize("class_name", sorted(DETECTORS.keys() - {"TimeSeriesDetector"}))
 def test_saving_after_every_sample_changes_nothing(class_name):
     original, reloaded = create_detector(class_name), create_detector(class_name)
     before, after = generate_rows()
@@ -62,7 +62,7 @@ def test_saving_after_every_sample_changes_nothing(class_name):
         assert score_rows(reloaded, [x]) == score_rows(original, [x])
 
 
-@pytest.mark.parametrize("class_name", sorted(DETECTORS - {"TimeSeriesDetector"}))
+@pytest.mark.parametrize("class_name", sorted(DETECTORS.keys() - {"TimeSeriesDetector"}))
 @pytest.mark.parametrize("size", [1e30, 1e155, 1.7e308])
 def test_extreme_readings_give_loadable_state(class_name, size):
     detector = create_trained_detector(class_name)
@@ -75,7 +75,7 @@ def test_extreme_readings_give_loadable_state(class_name, size):
 @pytest.mark.parametrize(
     ("class_name", "version"),
     # The default features change between releases: see test_migration.py.
-    sorted(itertools.product(DETECTORS - {"StreamRRCF"}, FIXTURE_VERSIONS)),
+    sorted(itertools.product(DETECTORS.keys() - {"StreamRRCF"}, FIXTURE_VERSIONS)),
 )
 def test_fixture_files_give_their_recorded_scores(class_name, version):
     saved = json.loads((FIXTURE_DIRECTORY / f"v{version}" / "expected.json").read_text())
