@@ -119,13 +119,11 @@ class RollingFilter(SerializableMixin, base.AnomalyFilter, base.AnomalyDetector)
     @property
     def threshold(self) -> float:
         """The value that a score must exceed. It is infinite during warm-up."""
-        with self._lock:
-            value = self._threshold_view[0]
-            return (
-                self._sorted_scores.refresh_threshold(self._threshold)
-                if math.isnan(value)
-                else value
-            )
+        if math.isnan(value := self._threshold_view[0]):
+            with self._lock:  # another thread may have refreshed it meanwhile
+                if math.isnan(value := self._threshold_view[0]):
+                    value = self._sorted_scores.refresh_threshold(self._threshold)
+        return value
 
     def score_one(self, x: Any, y: Any = None, t: Any = None, **kwargs: Any) -> float:
         """Return the wrapped detector's score. `y` is for detectors that take a target."""

@@ -20,5 +20,6 @@ def get_entry_point(kernel: Any, variant: object, arguments: tuple[Any, ...]) ->
 
 
 def call_kernel[Result](kernel: Callable[..., Result], variant: object, *arguments: Any) -> Result:
-    result: Result = get_entry_point(kernel, variant, arguments)(*arguments)
+    run = _entry_points.get((kernel, variant)) or get_entry_point(kernel, variant, arguments)
+    result: Result = run(*arguments)
     return result
