@@ -175,9 +175,9 @@ class Record(Field):
         return self.fields[name]
 
     def _are_in_range(self, records: StructArray) -> bool:
-        for dtype, indices, low, high in self._ranges:
-            values = self._view_bytes(records).view(dtype).take(indices, axis=1)
-            if not ((values >= low) & (values <= high)).all():
+        for dtype, indices, low, high, is_other_type in self._ranges:
+            values = self._view_bytes(records).view(dtype)[:, indices]
+            if not ((values >= low) & (values <= high) | is_other_type).all():
                 return False
         return True
 
@@ -187,9 +187,11 @@ class Record(Field):
         lows, highs = self._fill(lambda field: field.low), self._fill(lambda field: field.high)
         ranges = []
         for dtype in {field.dtype for field, _ in self._walk(self.create())}:
-            mask = self._fill(lambda field, dtype=dtype: field.dtype == dtype)
-            indices = np.flatnonzero(mask.view(dtype))
-            ranges.append((dtype, indices, lows.view(dtype)[indices], highs.view(dtype)[indices]))
+            mask = self._fill(lambda field, dtype=dtype: field.dtype == dtype).view(dtype) != 0
+            # Comparing every number is faster than selecting most of them.
+            indices: Any = slice(None) if mask.mean() > 0.25 else np.flatnonzero(mask)
+            low, high = lows.view(dtype)[indices], highs.view(dtype)[indices]
+            ranges.append((dtype, indices, low, high, ~mask[indices]))
         return ranges
 
     @functools.cached_property
