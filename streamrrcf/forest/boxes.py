@@ -19,14 +19,7 @@ from streamrrcf.forest.trees import (
     release_rows,
 )
 from streamrrcf.jit.decorators import inlined, select, to_uint32
-from streamrrcf.jit.simd import (
-    LANES,
-    load,
-    maximum,
-    minimum,
-    store_all,
-)
-from streamrrcf.jit.simd_gather import to_bit_mask
+from streamrrcf.jit.simd import LANES, load, maximum, minimum, store_all, to_bit_mask
 
 type BoxRows = tuple[int, int, int, int]
 

@@ -27,6 +27,7 @@ from streamrrcf.jit.simd import (
     load,
     maximum,
     store_all,
+    to_bit_mask,
     where,
 )
 from streamrrcf.jit.simd_gather import (
@@ -35,7 +36,6 @@ from streamrrcf.jit.simd_gather import (
     gather_records,
     permute,
     store_partial_sums,
-    to_bit_mask,
 )
 
 FOR_SCORING, FOR_BATCH, FOR_INSERTION, FOR_DELETION = range(4)

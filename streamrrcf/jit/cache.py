@@ -21,6 +21,8 @@ import numpy as np
 from numba.core import caching, serialize
 from numba.core.runtime.nrt import rtsys
 
+from streamrrcf.jit import intrinsics
+
 _CONSTANT_TYPES = (int, float, str, tuple, np.generic, np.dtype, np.ndarray)
 
 
@@ -67,6 +69,7 @@ class KernelCache(caching.NullCache):
             numba.__version__,
             np.__version__,
             config.BOUNDSCHECK,
+            _hash_module(intrinsics.__name__),  # intrinsics use it without naming it
             codegen.magic_tuple(),
             _describe_type(numba.types.Tuple(getattr(signature, "args", signature))),
             sorted(set(_describe_dependencies(self._function, set()))),

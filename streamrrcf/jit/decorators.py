@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from streamrrcf.jit.cache import KernelCache
 from streamrrcf.jit.helper_compiler import HelperCompiler
+from streamrrcf.jit.intrinsics import define_intrinsic
 
 # Kernels allocate no arrays, so they need no reference counting.
 _njit = functools.partial(
@@ -21,18 +21,15 @@ to_uint32 = cast(Callable[[Any], int], np.uint32)
 to_float32 = cast(Callable[[Any], float], np.float32)
 
 
-def _select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+@define_intrinsic(numba.uint32, numba.boolean, numba.uint32, numba.uint32)
+def _select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """`if_true if condition else if_false` for indices, without a branch instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = builder.select(*args)
-        result.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return result
-
-    return numba.uint32(numba.boolean, numba.uint32, numba.uint32), generate
+    result = builder.select(condition, if_true, if_false)
+    result.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return result
 
 
-select = cast(Callable[[Any, int, int], int], intrinsic(_select))
+select = cast(Callable[[Any, int, int], int], _select)
 
 
 def kernel[Function](function: Function) -> Function:

@@ -4,30 +4,21 @@
 a whole switch interval to get it back.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-import numba
-from numba.extending import intrinsic
+from numba import types
+from numba.core import cgutils
 
-
-def _release(_: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        thread_state = context.get_python_api(builder).save_thread()
-        return builder.ptrtoint(thread_state, context.get_value_type(numba.intp))
-
-    return numba.intp(), generate
+from streamrrcf.jit.intrinsics import define_intrinsic
 
 
-def _acquire(_: Any, thread_state: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        api = context.get_python_api(builder)
-        api.restore_thread(builder.inttoptr(args[0], api.voidptr))
-        return context.get_dummy_value()
-
-    return numba.void(numba.intp), generate
+@define_intrinsic(types.intp)
+def release_gil(builder: Any) -> Any:
+    """Return a non-zero thread state, which `acquire_gil` must get before any return."""
+    return builder.ptrtoint(builder.context.get_python_api(builder).save_thread(), cgutils.intp_t)
 
 
-# `release_gil` returns a non-zero thread state, which `acquire_gil` must get before any return.
-release_gil = cast(Callable[[], int], intrinsic(_release))
-acquire_gil = cast(Callable[[int], None], intrinsic(_acquire))
+@define_intrinsic(types.void, types.intp)
+def acquire_gil(builder: Any, thread_state: Any) -> None:
+    api = builder.context.get_python_api(builder)
+    api.restore_thread(builder.inttoptr(thread_state, api.voidptr))

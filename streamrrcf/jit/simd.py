@@ -14,13 +14,16 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
+
+from streamrrcf.jit.intrinsics import ANY, ArrayValue, define_intrinsic
 
 LANES = 16
 
+WORD = ir.IntType(32)
 FLOAT_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-WORD_VECTOR = ir.VectorType(ir.IntType(32), LANES)
+WORD_VECTOR = ir.VectorType(WORD, LANES)
 _Combine = Callable[[Any, Any, Any], Any]
 
 
@@ -47,135 +50,88 @@ def allocate_aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
 def emit_shuffle(builder: Any, left: Any, right: Any, order: Iterable[int]) -> Any:
     """Emit the vector of these elements of `left` followed by `right`."""
     positions = list(order)
-    return builder.shuffle_vector(
-        left, right, ir.VectorType(ir.IntType(32), len(positions))(positions)
-    )
+    return builder.shuffle_vector(left, right, ir.VectorType(WORD, len(positions))(positions))
 
 
-def _emit_address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    vector = LanesType(array_type.dtype).vector
-    return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
+def emit_halves(builder: Any, values: Any) -> list[Any]:
+    """Emit the low and the high half of a vector."""
+    count = values.type.count
+    halves = range(count // 2), range(count // 2, count)
+    return [emit_shuffle(builder, values, values, half) for half in halves]
 
 
 def _emit_broadcast(builder: Any, value: Any) -> Any:
-    scalar_vector = builder.insert_element(
-        ir.VectorType(value.type, 1)(None), value, ir.IntType(32)(0)
-    )
+    scalar_vector = builder.insert_element(ir.VectorType(value.type, 1)(None), value, WORD(0))
     return emit_shuffle(builder, scalar_vector, scalar_vector, [0] * LANES)
 
 
-def _emit_lane_mask(builder: Any, count: Any) -> Any:
-    limit = _emit_broadcast(builder, builder.trunc(count, ir.IntType(32)))
-    return builder.icmp_signed("<", WORD_VECTOR(list(range(LANES))), limit)
+def _emit_bit_mask(builder: Any, condition: Any) -> Any:
+    mask = builder.icmp_unsigned("!=", condition, WORD_VECTOR(None))
+    return builder.bitcast(mask, ir.IntType(LANES))
 
 
-def _load(_: Any, array: Any, start: Any) -> Any:
+@define_intrinsic(lambda array, _: LanesType(array.dtype), ANY, types.intp)
+def load(builder: Any, array: ArrayValue, start: Any) -> Any:
     """`array[start : start + LANES]`. The memory must exist, even past the array's end."""
-    numba_type = LanesType(array.dtype)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(
-            _emit_address(context, builder, array, *args), align=4, typ=numba_type.vector
-        )
-
-    return numba_type(array, types.intp), generate
+    vector = builder.result_type.vector
+    return builder.load(array.emit_address(start, vector, is_checked=False), align=4, typ=vector)
 
 
-def _store(_: Any, array: Any, start: Any, values: Any) -> Any:
-    """Write the lanes to `array[start:]`, leaving out those past its end."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        length = context.make_array(array)(context, builder, args[0]).nitems
-        address = _emit_address(context, builder, array, args[0], args[1])
-        operands = [
-            args[2],
-            address,
-            ir.IntType(32)(4),
-            _emit_lane_mask(builder, builder.sub(length, args[1])),
-        ]
-        numba_type = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        name = f"llvm.masked.store.v{LANES}f32.p0"
-        builder.call(cgutils.get_or_insert_function(builder.module, numba_type, name), operands)
-
-    return types.void(array, types.intp, FLOAT_LANES), generate
+@define_intrinsic(types.void, ANY, types.intp, ANY)
+def store_all(builder: Any, array: ArrayValue, start: Any, values: Any) -> None:
+    """Write all lanes to `array[start:]`. All must fit."""
+    array.check_bounds(builder.add(start, start.type(LANES - 1)))
+    address = array.emit_address(start, LanesType(array.dtype).vector, is_checked=False)
+    builder.store(values, address, align=4)
 
 
-def _store_all(_: Any, array: Any, start: Any, values: Any) -> Any:
-    """Write all lanes to `array[start:]`, without a mask, which is faster. All must fit."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if context.enable_boundscheck:
-            length = context.make_array(array)(context, builder, args[0]).nitems
-            last = builder.add(args[1], args[1].type(LANES - 1))
-            cgutils.do_boundscheck(context, builder, last, length)
-        builder.store(args[2], _emit_address(context, builder, array, args[0], args[1]), align=4)
-
-    return types.void(array, types.intp, LanesType(array.dtype)), generate
-
-
-def _broadcast(_: Any, value: Any) -> Any:
+@define_intrinsic(FLOAT_LANES, types.float32)
+def broadcast(builder: Any, value: Any) -> Any:
     """The value in every lane."""
-    return FLOAT_LANES(types.float32), lambda c, builder, s, args: _emit_broadcast(builder, args[0])
+    return _emit_broadcast(builder, value)
 
 
-def _convert_to_floats(_: Any, words: Any) -> Any:
+@define_intrinsic(FLOAT_LANES, WORD_LANES)
+def convert_to_floats(builder: Any, words: Any) -> Any:
     """Integers below 2**31 as floats."""
-    return FLOAT_LANES(WORD_LANES), lambda c, builder, s, args: builder.sitofp(*args, FLOAT_VECTOR)
+    return builder.sitofp(words, FLOAT_VECTOR)
 
 
-def _keep_first(_: Any, values: Any, count: Any) -> Any:
+@define_intrinsic(lambda values, _: values, ANY, types.intp)
+def keep_first(builder: Any, values: Any, count: Any) -> Any:
     """The first `count` lanes, and zeros in the rest."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(_emit_lane_mask(builder, args[1]), args[0], values.vector(None))
-
-    return values(values, types.intp), generate
+    limit = _emit_broadcast(builder, builder.trunc(count, WORD))
+    mask = builder.icmp_signed("<", WORD_VECTOR(list(range(LANES))), limit)
+    return builder.select(mask, values, values.type(None))
 
 
-def _where(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+@define_intrinsic(lambda _, if_true, if_false: if_true, WORD_LANES, ANY, ANY)
+def where(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """`if_true` in the lanes where the condition is not 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.icmp_unsigned("!=", args[0], WORD_VECTOR(None)), *args[1:])
-
-    return if_true(WORD_LANES, if_true, if_true), generate
+    mask = builder.icmp_unsigned("!=", condition, WORD_VECTOR(None))
+    return builder.select(mask, if_true, if_false)
 
 
-def _any_lane(_: Any, condition: Any) -> Any:
+@define_intrinsic(types.boolean, WORD_LANES)
+def any_lane(builder: Any, condition: Any) -> Any:
     """Whether some lane is not 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        mask = builder.icmp_unsigned("!=", args[0], WORD_VECTOR(None))
-        bits = builder.bitcast(mask, ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(WORD_LANES), generate
+    return builder.icmp_unsigned("!=", _emit_bit_mask(builder, condition), ir.IntType(LANES)(0))
 
 
-def _define_elementwise(combine: _Combine) -> Any:
-    def elementwise(_: Any, left: Any, right: Any) -> Any:
-        signature = FLOAT_LANES(FLOAT_LANES, FLOAT_LANES)
-        return signature, lambda c, builder, s, args: combine(builder, *args)
-
-    return intrinsic(elementwise)
+@define_intrinsic(types.intp, WORD_LANES)
+def to_bit_mask(builder: Any, condition: Any) -> Any:
+    """An integer with bit `lane` set where the condition is not 0."""
+    return builder.zext(_emit_bit_mask(builder, condition), cgutils.intp_t)
 
 
 def _define_reduction(combine: _Combine) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = args[0]
-        for half in (8, 4, 2, 1):
-            low, high = (
-                emit_shuffle(builder, values, values, range(offset, offset + half))
-                for offset in (0, half)
-            )
-            values = combine(builder, low, high)
-        return builder.extract_element(values, ir.IntType(32)(0))
+    @define_intrinsic(types.float32, FLOAT_LANES)
+    def reduce_lanes(builder: Any, values: Any) -> Any:
+        while values.type.count > 1:
+            values = combine(builder, *emit_halves(builder, values))
+        return builder.extract_element(values, WORD(0))
 
-    def reduction(_: Any, values: Any) -> Any:
-        return types.float32(FLOAT_LANES), generate
-
-    return intrinsic(reduction)
+    return reduce_lanes
 
 
 def _create_selector(comparison: str) -> _Combine:
@@ -211,14 +167,7 @@ def _define_operator(symbol: Any, combines: dict[Any, _Combine], result: Any = N
         lower_builtin(symbol, *pair)(generate)
 
 
-load: Any = intrinsic(_load)
-store: Any = intrinsic(_store)
-store_all: Any = intrinsic(_store_all)
-broadcast: Any = intrinsic(_broadcast)
-convert_to_floats: Any = intrinsic(_convert_to_floats)
-keep_first: Any = intrinsic(_keep_first)
-where: Any = intrinsic(_where)
-any_lane: Any = intrinsic(_any_lane)
+_define_elementwise = define_intrinsic(FLOAT_LANES, FLOAT_LANES, FLOAT_LANES)
 maximum = _define_elementwise(_create_selector(">"))
 minimum = _define_elementwise(_create_selector("<"))
 reduce_sum = _define_reduction(ir.IRBuilder.fadd)

@@ -7,77 +7,52 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from streamrrcf.jit.intrinsics import ANY, ArrayValue, define_intrinsic
 from streamrrcf.jit.simd import (
     FLOAT_LANES,
     FLOAT_VECTOR,
     LANES,
+    WORD,
     WORD_LANES,
     WORD_VECTOR,
+    emit_halves,
     emit_shuffle,
 )
 
-_QUAD = ir.VectorType(ir.IntType(32), 4)
+_QUAD = ir.VectorType(WORD, 4)
 _QUAD_BYTES = 16
 _HALF = LANES // 2
+_HALF_VECTOR = ir.VectorType(ir.FloatType(), _HALF)
 
 
-def _emit_element_address(
-    context: Any, builder: Any, numba_type: Any, array: Any, index: Any
-) -> Any:
-    """Emit the address of an element of the flattened array."""
-    parts = context.make_array(numba_type)(context, builder, array)
-    index = builder.zext(index, cgutils.intp_t)
-    if context.enable_boundscheck:
-        cgutils.do_boundscheck(context, builder, index, parts.nitems)
-    return builder.gep(parts.data, [index])
-
-
-def _gather(_: Any, array: Any, indices: Any) -> Any:
+@define_intrinsic(FLOAT_LANES, ANY, WORD_LANES)
+def gather(builder: Any, array: ArrayValue, indices: Any) -> Any:
     """`array.flat[indices]`, for a contiguous float32 array."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = FLOAT_VECTOR(None)
-        for lane in map(ir.IntType(32), range(LANES)):
-            index = builder.extract_element(args[1], lane)
-            value = builder.load(_emit_element_address(context, builder, array, args[0], index))
-            values = builder.insert_element(values, value, lane)
-        return values
-
-    return FLOAT_LANES(array, WORD_LANES), generate
+    values = FLOAT_VECTOR(None)
+    for lane in map(WORD, range(LANES)):
+        value = builder.load(array.emit_address(builder.extract_element(indices, lane)))
+        values = builder.insert_element(values, value, lane)
+    return values
 
 
-def _emit_halves(builder: Any, values: Any) -> list[Any]:
-    """Emit the low and the high half of a vector."""
-    count = values.type.count
-    halves = range(count // 2), range(count // 2, count)
-    return [emit_shuffle(builder, values, values, half) for half in halves]
-
-
-def _permute(_: Any, values: Any, positions: Any) -> Any:
+@define_intrinsic(FLOAT_LANES, FLOAT_LANES, WORD_LANES)
+def permute(builder: Any, values: Any, positions: Any) -> Any:
     """`values[positions]`, for positions below `LANES`."""
-
     # LLVM compiles a permutation of 8 lanes to one AVX2 instruction, but one of 16 to scalar code.
-    def emit_half(builder: Any, tables: list[Any], indices: Any) -> Any:
+    tables, halves = emit_halves(builder, values), []
+    for indices in emit_halves(builder, positions):
         candidates = []
         within_table = builder.and_(indices, indices.type([_HALF - 1] * _HALF))
         for table in tables:
             permuted = table.type(None)
-            for lane in map(ir.IntType(32), range(_HALF)):
+            for lane in map(WORD, range(_HALF)):
                 value = builder.extract_element(table, builder.extract_element(within_table, lane))
                 permuted = builder.insert_element(permuted, value, lane)
             candidates.append(permuted)
         is_low = builder.icmp_signed("<", indices, indices.type([_HALF] * _HALF))
-        return builder.select(is_low, *candidates)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        tables = _emit_halves(builder, args[0])
-        low, high = (emit_half(builder, tables, half) for half in _emit_halves(builder, args[1]))
-        return emit_shuffle(builder, low, high, range(LANES))
-
-    return FLOAT_LANES(FLOAT_LANES, WORD_LANES), generate
+        halves.append(builder.select(is_low, *candidates))
+    return emit_shuffle(builder, halves[0], halves[1], range(LANES))
 
 
 def _emit_transpose(builder: Any, quads: list[Any]) -> list[Any]:
@@ -121,42 +96,33 @@ def _get_leading_fields(record: Any) -> tuple[Any, list[list[tuple[int, Any]]]]:
     return types.NamedTuple(numba_types, namedtuple("Gathered", names)), locations
 
 
-def _gather_records(_: Any, records: Any, indices: Any, start: Any) -> Any:
+@define_intrinsic(lambda records, *_: _get_leading_fields(records.dtype)[0], ANY, ANY, types.intp)
+def gather_records(builder: Any, records: ArrayValue, indices: ArrayValue, start: Any) -> Any:
     """`records[indices[start : start + LANES]]`, as one record whose fields are lanes.
 
     Reading 16 bytes at a time and transposing beats a gather per field. Unused reads are dropped.
     """
     result, locations = _get_leading_fields(records.dtype)
+    addresses = []
+    for lane in range(LANES):
+        index = builder.load(indices.emit_address(builder.add(start, start.type(lane))))
+        addresses.append(records.emit_address(index, _QUAD))
+    words = []
+    for quad in map(WORD, range(records.dtype.size // _QUAD_BYTES)):
+        quads = [builder.load(builder.gep(offset, [quad]), align=4) for offset in addresses]
+        words += _emit_transpose(builder, quads)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        addresses = []
-        for lane in range(LANES):
-            position = builder.add(args[2], args[2].type(lane))
-            index = builder.load(
-                _emit_element_address(context, builder, indices, args[1], position)
-            )
-            address = _emit_element_address(context, builder, records, args[0], index)
-            addresses.append(builder.bitcast(address, _QUAD.as_pointer()))
-        words = []
-        for quad in map(ir.IntType(32), range(records.dtype.size // _QUAD_BYTES)):
-            quads = [builder.load(builder.gep(offset, [quad]), align=4) for offset in addresses]
-            words += _emit_transpose(builder, quads)
+    def extract_field(offset: int, scalar: Any) -> Any:
+        if scalar == types.float32:
+            return builder.bitcast(words[offset // 4], FLOAT_VECTOR)
+        shifted = builder.lshr(words[offset // 4], WORD_VECTOR([offset % 4 * 8] * LANES))
+        return builder.and_(shifted, WORD_VECTOR([2**scalar.bitwidth - 1] * LANES))
 
-        def extract_field(offset: int, scalar: Any) -> Any:
-            if scalar == types.float32:
-                return builder.bitcast(words[offset // 4], FLOAT_VECTOR)
-            shifted = builder.lshr(words[offset // 4], WORD_VECTOR([offset % 4 * 8] * LANES))
-            return builder.and_(shifted, WORD_VECTOR([2**scalar.bitwidth - 1] * LANES))
-
-        fields = []
-        for numba_type, items in zip(result, locations, strict=True):
-            values = [extract_field(*item) for item in items]
-            fields.append(
-                context.make_tuple(builder, numba_type, values) if values[1:] else values[0]
-            )
-        return context.make_tuple(builder, result, fields)
-
-    return result(records, indices, types.intp), generate
+    make_tuple, fields = builder.context.make_tuple, []
+    for numba_type, items in zip(result, locations, strict=True):
+        values = [extract_field(*item) for item in items]
+        fields.append(make_tuple(builder, numba_type, values) if values[1:] else values[0])
+    return make_tuple(builder, result, fields)
 
 
 def _emit_quad_sum(builder: Any, left: Any, right: Any, *patterns: tuple[int, ...]) -> Any:
@@ -165,58 +131,29 @@ def _emit_quad_sum(builder: Any, left: Any, right: Any, *patterns: tuple[int, ..
     return builder.fadd(*(emit_shuffle(builder, left, right, order) for order in orders))
 
 
-def _store_partial_sums(_: Any, table: Any, row: Any, first: Any, second: Any) -> Any:
+@define_intrinsic(types.void, ANY, types.intp, FLOAT_LANES, FLOAT_LANES)
+def store_partial_sums(builder: Any, table: ArrayValue, row: Any, first: Any, second: Any) -> None:
     """Reduce `first` and `second` to 4 lanes each, into a row of a flat table 8 wide."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right = (builder.fadd(*_emit_halves(builder, values)) for values in args[2:])
-        orders = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
-        sums = builder.fadd(*(emit_shuffle(builder, left, right, order) for order in orders))
-        index = builder.mul(args[1], args[1].type(_HALF))
-        address = _emit_element_address(context, builder, table, args[0], index)
-        builder.store(sums, builder.bitcast(address, sums.type.as_pointer()), align=4)
-
-    return types.void(table, types.intp, FLOAT_LANES, FLOAT_LANES), generate
+    left, right = (builder.fadd(*emit_halves(builder, values)) for values in (first, second))
+    orders = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
+    sums = builder.fadd(*(emit_shuffle(builder, left, right, order) for order in orders))
+    builder.store(sums, table.emit_address(builder.mul(row, row.type(_HALF)), sums.type), align=4)
 
 
-def _finish_sums(_: Any, table: Any, start: Any) -> Any:
+@define_intrinsic(types.UniTuple(FLOAT_LANES, 2), ANY, types.intp)
+def finish_sums(builder: Any, table: ArrayValue, start: Any) -> Any:
     """Both sums of each of the rows `start` to `start + LANES` from `store_partial_sums`.
 
     They equal those of `reduce_sum` to the last bit, at a third of the cost.
     """
-    result = types.UniTuple(FLOAT_LANES, 2)
-    row_pointer = ir.VectorType(ir.FloatType(), _HALF).as_pointer()
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = []
-        for lane in range(LANES):
-            index = builder.mul(builder.add(args[1], args[1].type(lane)), args[1].type(_HALF))
-            address = _emit_element_address(context, builder, table, args[0], index)
-            rows.append(builder.load(builder.bitcast(address, row_pointer), align=4))
-        for patterns in ((0, 1, 8, 9), (2, 3, 10, 11)), ((0, 2, 8, 10), (1, 3, 9, 11)):
-            pairs = itertools.batched(rows, 2, strict=True)
-            rows = [_emit_quad_sum(builder, left, right, *patterns) for left, right in pairs]
-        low, high = (emit_shuffle(builder, rows[i], rows[i + 1], range(LANES)) for i in (0, 2))
-        orders = ([index for index in range(2 * LANES) if index & 4 == offset] for offset in (0, 4))
-        sums = [emit_shuffle(builder, low, high, order) for order in orders]
-        return context.make_tuple(builder, result, sums)
-
-    return result(table, types.intp), generate
-
-
-def _to_bit_mask(_: Any, condition: Any) -> Any:
-    """An integer with bit `lane` set where the condition is not 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        mask = builder.icmp_unsigned("!=", args[0], WORD_VECTOR(None))
-        return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), cgutils.intp_t)
-
-    return types.intp(WORD_LANES), generate
-
-
-to_bit_mask: Any = intrinsic(_to_bit_mask)
-gather: Any = intrinsic(_gather)
-permute: Any = intrinsic(_permute)
-gather_records: Any = intrinsic(_gather_records)
-store_partial_sums: Any = intrinsic(_store_partial_sums)
-finish_sums: Any = intrinsic(_finish_sums)
+    rows = []
+    for lane in range(LANES):
+        index = builder.mul(builder.add(start, start.type(lane)), start.type(_HALF))
+        rows.append(builder.load(table.emit_address(index, _HALF_VECTOR), align=4))
+    for patterns in ((0, 1, 8, 9), (2, 3, 10, 11)), ((0, 2, 8, 10), (1, 3, 9, 11)):
+        pairs = itertools.batched(rows, 2, strict=True)
+        rows = [_emit_quad_sum(builder, left, right, *patterns) for left, right in pairs]
+    low, high = (emit_shuffle(builder, rows[i], rows[i + 1], range(LANES)) for i in (0, 2))
+    orders = ([index for index in range(2 * LANES) if index & 4 == offset] for offset in (0, 4))
+    sums = [emit_shuffle(builder, low, high, order) for order in orders]
+    return builder.context.make_tuple(builder, builder.result_type, sums)
