@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class CacheEntry:
-    """A detector in memory. Set `is_dirty` through `DetectorCache.mark_dirty`."""
+    """A detector in memory. If `is_dirty`, its key must be in `uncommitted_keys`."""
 
     detector: StreamRRCF
     last_access: int
@@ -84,10 +84,17 @@ class DetectorCache:
     def __contains__(self, key: str) -> bool:
         return key in self.entries or key in self._swap_files or key in self.records
 
-    def mark_dirty(self, key: str, entry: CacheEntry) -> None:
-        """Call this before the detector changes."""
-        self.uncommitted_keys.add(key)
-        entry.is_dirty = True
+    def get_dirty_entry(self, key: str) -> CacheEntry:
+        """`get_or_load` for a detector that is about to change."""
+        entry = self.get_or_load(key)
+        if not entry.is_dirty:
+            self.uncommitted_keys.add(key)
+            entry.is_dirty = True
+        return entry
+
+    def get_usage(self) -> tuple[int, int]:
+        """The resident bytes and the number of evictions."""
+        return self.nbytes, self.eviction_count
 
     def update_size(self, entry: CacheEntry) -> None:
         detector = entry.detector
@@ -108,7 +115,8 @@ class DetectorCache:
         self._params = params
         for key, entry in self.entries.items():
             if changes := self._find_param_changes(key, entry.detector):
-                self.mark_dirty(key, entry)
+                self.uncommitted_keys.add(key)
+                entry.is_dirty = True
                 entry.detector.mutate(changes)
 
     def remove(self, key: str) -> None:
@@ -120,6 +128,9 @@ class DetectorCache:
         self._evicted_last_access.pop(key, None)
         if key not in self._indexed_keys:
             self.uncommitted_keys.discard(key)
+
+    def get_uncommitted_keys(self) -> list[str]:
+        return list(self.uncommitted_keys)
 
     def flush(self, keys: Iterable[str]) -> dict[str, DeviceRecord | None]:
         """Write and sync these devices' files for a commit. None stands for a removed device."""
@@ -134,6 +145,9 @@ class DetectorCache:
                 with contextlib.suppress(FileNotFoundError):  # reported when the device is loaded
                     fsync_file(self._directory / record.file_name)
         return changes
+
+    def mark_committed(self, keys: Iterable[str]) -> None:
+        self.uncommitted_keys.difference_update(keys)
 
     def close(self) -> None:
         for key in list(self._swap_files):

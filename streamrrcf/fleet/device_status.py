@@ -3,6 +3,8 @@
 import json
 from typing import NamedTuple
 
+import msgspec
+
 from streamrrcf.detectors.stream import StreamRRCF
 
 
@@ -46,9 +48,7 @@ class DeviceStatus(NamedTuple):
 
     @classmethod
     def from_json(cls, text: str) -> DeviceStatus:
-        status = cls(*json.loads(text))
-        open_incidents = tuple(OpenIncident(*fields) for fields in status.open_incidents)
-        return status._replace(channels=tuple(status.channels), open_incidents=open_incidents)
+        return msgspec.convert(json.loads(text), cls)
 
     def to_json(self) -> str:
         return json.dumps(self)

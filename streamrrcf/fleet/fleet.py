@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from streamrrcf.core.results import Explanation, Incident, Result
+from streamrrcf.core.results import Explanation, Incident, Result, Results
 from streamrrcf.core.times import NO_TIME, read_time
 from streamrrcf.core.validation import check_integer
 from streamrrcf.detectors.stream import StreamRRCF
@@ -19,11 +19,10 @@ from streamrrcf.fleet.device_params import DeviceParams, Params
 from streamrrcf.fleet.device_status import DeviceStatus
 from streamrrcf.fleet.header import FleetHeader
 from streamrrcf.fleet.memory import MEMORY_BUDGET
-from streamrrcf.fleet.partitioning import FleetResults, merge_outcomes, split_table
-from streamrrcf.fleet.routing import Router, assign_shards, validate_key
+from streamrrcf.fleet.partitioning import merge_outcomes, split_table
+from streamrrcf.fleet.routing import Router, validate_key
 from streamrrcf.fleet.shard import Outcome
 from streamrrcf.fleet.state_file import convert_state_file
-from streamrrcf.fleet.worker_pool import WorkerPool
 from streamrrcf.loading import from_bytes
 from streamrrcf.persistence.atomic_write import PathLike
 from streamrrcf.samples.channels import MAX_CHANNELS, MAX_KEYS, Sample
@@ -112,8 +111,8 @@ class Fleet:
                 store.commit(FleetHeader(params, self.max_channels).get_state(), {})
             self._header = FleetHeader.from_state(store.header, f"the fleet in {store.path}")
             self.note = self._header.note
-            self._start_shards()
-            resources.callback(self._pool.close)
+            self._router = Router(store, self._header, self.n_jobs, self.memory_budget)
+            resources.callback(self._router.close)
             # The journal is replayed with the parameters that it was written with.
             self._replay_journal()
             self._apply_params(detector_params, device_params)
@@ -138,18 +137,18 @@ class Fleet:
         ...     fleet.process_one("pump", {"flow": None}).missing
         1
         """
-        explain = on_alarm is not None
+        explain, router = on_alarm is not None, self._router
+        events: list[Incident] = []
         with self._lock:
-            if type(key) is str and self._shard_indices.get(key) == 0:
-                result, explanation, events = self._pool.local_shard.process_one(key, x, t, explain)
+            if type(key) is str and router.shard_indices.get(key) == 0:
+                outcome: Outcome = router.local_shard.process_one(key, x, t, explain, events)
             else:
-                events = []
                 (outcome,) = self.process_samples(
                     [(key, x, t)], explain, on_incident=lambda _, event: events.append(event)
                 )
-                if isinstance(outcome, Exception):
-                    raise outcome
-                result, _, explanation = outcome
+        if isinstance(outcome, Exception):
+            raise outcome
+        result, _, explanation = outcome
         if on_alarm and explanation is not None:
             on_alarm(explanation)
         if on_incident:
@@ -206,7 +205,7 @@ class Fleet:
         t: Any = None,
         skip: Any = None,
         on_incident: IncidentCallback | None = None,
-    ) -> FleetResults:
+    ) -> Results:
         """Process the rows of a table, each with the device of its key. Equals the loop.
 
         Each device is loaded at most once, so this is far faster than the loop when the devices do
@@ -243,7 +242,9 @@ class Fleet:
         """
         partition = split_table(keys, X, t, skip, self.max_channels)
         with self._lock_open_fleet():
-            if new_keys := [key for key in partition.tables if key not in self._shard_indices]:
+            if new_keys := [
+                key for key in partition.tables if key not in self._router.shard_indices
+            ]:
                 self._router.check_capacity(new_keys[-1], len(new_keys), self.max_keys)
             outcomes = self._router.dispatch("process_tables", partition.tables, bool(on_alarm))
         return merge_outcomes(partition, outcomes, on_alarm, on_incident)
@@ -258,9 +259,7 @@ class Fleet:
         ...     fleet.detector("pump").n_seen
         1
         """
-        with self._lock_open_fleet():
-            data = self._router.call_device("query_detector", key, "to_bytes")
-        detector: StreamRRCF = from_bytes(data)
+        detector: StreamRRCF = from_bytes(self._call_device("query_detector", key, "to_bytes"))
         return detector
 
     def get_status(self, key: str) -> DeviceStatus:
@@ -273,14 +272,12 @@ class Fleet:
         ...     fleet.get_status("pump")[:3]
         (1, 60.0, False)
         """
-        with self._lock_open_fleet():
-            status: DeviceStatus = self._router.call_device("get_status", key)
+        status: DeviceStatus = self._call_device("get_status", key)
         return status
 
     def get_incidents(self, key: str) -> list[Incident]:
         """`StreamRRCF.get_incidents` for this key's device."""
-        with self._lock_open_fleet():
-            return list(self._router.call_device("query_detector", key, "get_incidents"))
+        return list(self._call_device("query_detector", key, "get_incidents"))
 
     def dismiss_incident(self, key: str, id: int) -> Incident:
         """`StreamRRCF.dismiss_incident` for this key's device."""
@@ -347,10 +344,10 @@ class Fleet:
         >>> Fleet().close()
         """
         with self._lock:
-            if checkpoint and self._release.alive and not self._pool.is_broken:
+            if checkpoint and self._release.alive and not self._router.is_broken:
                 self.checkpoint()
             self._release()
-            self._shard_indices.clear()
+            self._router.shard_indices.clear()
 
     @property
     def detector_params(self) -> dict[str, Any]:
@@ -361,7 +358,7 @@ class Fleet:
     def nbytes(self) -> int:
         """The bytes that the detectors in memory count against the budget."""
         with self._lock_open_fleet():
-            return sum(nbytes for nbytes, _ in self._pool.broadcast("get_cache_usage"))
+            return sum(nbytes for nbytes, _ in self._router.broadcast("get_usage"))
 
     def __enter__(self) -> Self:
         return self
@@ -374,13 +371,13 @@ class Fleet:
             self.close(checkpoint=False)
 
     def __len__(self) -> int:
-        return len(self._shard_indices)
+        return len(self._router.shard_indices)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._shard_indices
+        return key in self._router.shard_indices
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._shard_indices))
+        return iter(list(self._router.shard_indices))
 
     @contextlib.contextmanager
     def _lock_open_fleet(self) -> Iterator[None]:
@@ -389,16 +386,9 @@ class Fleet:
                 raise ValueError("the fleet is closed")
             yield
 
-    def _start_shards(self) -> None:
-        store, header = self._store, self._header
-        self._shard_indices = assign_shards(store.records, self.n_jobs)
-        records: list[dict[str, DeviceRecord]] = [{} for _ in range(self.n_jobs)]
-        for key, shard_index in self._shard_indices.items():
-            records[shard_index][key] = store.records[key]
-        budget = self.memory_budget // self.n_jobs
-        arguments = store.device_directory, header.params, header.default_seed, budget
-        self._pool = WorkerPool([(header.max_channels, item, *arguments) for item in records])
-        self._router = Router(self._pool, self._shard_indices, self.n_jobs)
+    def _call_device(self, method: str, key: str, *arguments: Any) -> Any:
+        with self._lock_open_fleet():
+            return self._router.call_device(method, key, *arguments)
 
     def _replay_journal(self) -> None:
         """Apply what a `watch` process journaled after its last checkpoint."""
@@ -410,7 +400,7 @@ class Fleet:
     def _apply_params(self, params: Params, device_params: Mapping[str, Params] | None) -> None:
         header = self._header.with_params(params, device_params, self, str(self._store.path))
         self._header = dataclasses.replace(header, max_channels=self.max_channels)
-        self._pool.broadcast("configure", header.params, self.max_channels)
+        self._router.broadcast("configure", header.params, self.max_channels)
 
     def _execute_command(self, name: str, key: str, *arguments: Any) -> Any:
         with self._lock_open_fleet():
@@ -420,7 +410,7 @@ class Fleet:
         return self._journal.sequence if self._journal else self._header.applied_sequence
 
     def _get_uncommitted_keys(self) -> list[str]:
-        return [key for keys in self._pool.broadcast("get_uncommitted_keys") for key in keys]
+        return [key for keys in self._router.broadcast("get_uncommitted_keys") for key in keys]
 
     def _commit(
         self, keys: Collection[str], applied_sequence: int, gateway_state: bytes | None = None
@@ -428,7 +418,7 @@ class Fleet:
         """Save these devices and the header in one transaction."""
         changes: dict[str, DeviceRecord | None] = {}
         sequence = self._get_sequence()
-        for shard_changes in self._pool.broadcast("flush", keys):
+        for shard_changes in self._router.broadcast("flush", keys):
             for key, record in shard_changes.items():
                 # A key that was removed and added again can be reported by two shards.
                 if record or key not in changes:
@@ -438,4 +428,4 @@ class Fleet:
         )
         self._store.commit(header.get_state(), changes, gateway_state)
         self._header = header
-        self._pool.broadcast("mark_committed", keys)
+        self._router.broadcast("mark_committed", keys)

@@ -72,24 +72,15 @@ class FleetHeader:
         source: str,
     ) -> FleetHeader:
         """Apply and log changed parameters. Raises ValueError if an immutable one differs."""
-        current_params = self.params
-        changes = DetectorConfig(**current_params.defaults).resolve_changes(detector_params, source)
-        overrides = current_params.overrides if device_params is None else device_params
-        new_params = DeviceParams(current_params.defaults | changes, overrides)
+        old = self.params
+        changes = DetectorConfig(**old.defaults).resolve_changes(detector_params, source)
+        overrides = old.overrides if device_params is None else device_params
+        new = DeviceParams(old.defaults | changes, overrides)
+        messages = [f"{k} from {old.defaults[k]!r} to {value!r}" for k, value in changes.items()]
         # The order of patterns decides their precedence.
-        has_new_overrides = list(new_params.overrides.items()) != list(
-            current_params.overrides.items()
-        )
-        if has_new_overrides:
-            current_params.check_update(new_params, keys, source)
-        for name, value in changes.items():
-            logger.warning(
-                "%s: changed %s from %r to %r; the learned state is retained",
-                *(source, name, current_params.defaults[name], value),
-            )
-        if has_new_overrides:
-            logger.warning(
-                "%s: changed the per-device parameters to %.500r; the learned state is retained",
-                *(source, new_params.overrides),
-            )
-        return dataclasses.replace(self, params=new_params)
+        if list(new.overrides.items()) != list(old.overrides.items()):
+            old.check_update(new, keys, source)
+            messages.append(f"the per-device parameters to {new.overrides!r:.500}")
+        for message in messages:
+            logger.warning("%s: changed %s; the learned state is retained", source, message)
+        return dataclasses.replace(self, params=new)

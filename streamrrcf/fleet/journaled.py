@@ -76,7 +76,7 @@ class JournaledFleet(Fleet):
         return self._journal.nbytes if self._journal else 0
 
     def get_eviction_count(self) -> int:
-        return sum(count for _, count in self._pool.broadcast("get_cache_usage"))
+        return sum(count for _, count in self._router.broadcast("get_usage"))
 
     def is_journal_full(self) -> bool:
         nbytes = self.get_journal_bytes()

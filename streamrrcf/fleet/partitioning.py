@@ -1,6 +1,5 @@
 """From a table with a key in each row to one table per device, and back."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,17 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrrcf._typing import IntArray
-from streamrrcf.core.results import Explanation, FrameSource, Incident, Results
+from streamrrcf.core.results import Explanation, FrameSource, Incident, Result, Results
 from streamrrcf.fleet.routing import validate_key
 from streamrrcf.fleet.shard import DeviceTable, RejectionError, TableOutcome
 from streamrrcf.samples.channels import Channels
 from streamrrcf.samples.tables import read_timed_table
 
-
-class FleetResults(Results):
-    """`Results` whose `incident_keys` has the key of each item of `incidents`."""
-
-    incident_keys: Sequence[str] = ()
+_REJECTED_RESULT = Result(np.nan, np.nan, is_anomaly=False, alarm=False, ready=False, missing=0)
 
 
 class DeviceError(ValueError):
@@ -78,11 +73,9 @@ def split_table(keys: Any, X: Any, t: Any, skip: Any, max_channels: int) -> Part
     columns = {name: channels.names.index(name) for name in names}
     tables = {}
     for key, rows in row_indices.items():
-        device_values = values[rows]
+        table = values[rows]
         tables[key] = DeviceTable(
-            device_values
-            if is_positional
-            else {n: device_values[:, i] for n, i in columns.items()},
+            table if is_positional else {name: table[:, index] for name, index in columns.items()},
             None if times is None else times.take(rows),
             None if skip is None else skip[rows],
         )
@@ -94,17 +87,10 @@ def merge_outcomes(
     outcomes: Mapping[str, TableOutcome | RejectionError],
     on_alarm: Callable[[int, Explanation], object] | None,
     on_incident: Callable[[str, Incident], object] | None,
-) -> FleetResults:
+) -> Results:
     """Restore the order of the rows and call the callbacks. Raises DeviceError for rejections."""
     row_count = sum(map(len, partition.row_indices.values()))
-    merged_results = FleetResults(
-        np.full(row_count, np.nan),
-        np.full(row_count, np.nan),
-        np.zeros(row_count, bool),
-        np.zeros(row_count, bool),
-        np.zeros(row_count, bool),
-        np.zeros(row_count, np.int64),
-    )
+    columns: list[Any] = [np.full(row_count, value) for value in _REJECTED_RESULT]
     incident_ids = np.full(row_count, -1)
     alarms, events, incidents, errors = [], [], [], {}
     for key, rows in partition.row_indices.items():
@@ -113,7 +99,7 @@ def merge_outcomes(
             errors[key] = outcome
             continue
         results = outcome.results
-        for merged_column, column in zip(merged_results, results, strict=True):
+        for merged_column, column in zip(columns, results, strict=True):
             merged_column[rows] = column
         incident_ids[rows] = results.incident_id
         alarms += [(int(rows[row]), explanation) for row, explanation in outcome.explanations]
@@ -123,8 +109,8 @@ def merge_outcomes(
             first_row = rows[max(incident.start - results.start_index, 0)]
             incidents.append((first_row, key, incident))
     incidents.sort(key=lambda item: item[0])
-    merged_results = dataclasses.replace(
-        merged_results,
+    merged_results = Results(
+        *columns,
         source=FrameSource.from_table(partition.source),
         incident_id=incident_ids,
         incidents=[incident for _, _, incident in incidents],

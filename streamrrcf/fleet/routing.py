@@ -1,10 +1,12 @@
 """The assignment of keys to shards, and the dispatch of per-key work."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamrrcf.core.results import Incident
+from streamrrcf.fleet.checkpoint_store import CheckpointStore
+from streamrrcf.fleet.header import FleetHeader
 from streamrrcf.fleet.shard import Outcome
 from streamrrcf.fleet.worker_pool import WorkerPool
 from streamrrcf.samples.channels import MAX_NAME_LENGTH
@@ -25,17 +27,19 @@ def validate_key(key: object) -> str:
         raise ValueError(f"the key {key!r:.60} is not valid Unicode") from None
 
 
-def assign_shards(keys: Iterable[str], shard_count: int) -> dict[str, int]:
-    return {key: index % shard_count for index, key in enumerate(keys)}
-
-
-class Router:
+class Router(WorkerPool):
     """Assigns keys to shards round-robin. A new key is retained once a sample of it is accepted."""
 
-    def __init__(self, pool: WorkerPool, shard_indices: dict[str, int], shard_count: int) -> None:
-        self.shard_indices = shard_indices
-        self._pool = pool
+    def __init__(
+        self, store: CheckpointStore, header: FleetHeader, shard_count: int, memory_budget: int
+    ) -> None:
         self._shard_count = shard_count
+        self.shard_indices = {key: index % shard_count for index, key in enumerate(store.records)}
+        records, budget = self._split_by_shard(store.records), memory_budget // shard_count
+        arguments = store.device_directory, header.params, header.default_seed, budget
+        super().__init__(
+            [(header.max_channels, records[i], *arguments) for i in range(shard_count)]
+        )
 
     def check_capacity(self, key: str, new_key_count: int, max_keys: int) -> None:
         """Raise ValueError if `new_key_count` further keys, `key` among them, exceed `max_keys`."""
@@ -46,7 +50,8 @@ class Router:
 
     def call_device(self, method: str, key: str, *arguments: Any) -> Any:
         """Call a shard method for one existing key. Raises KeyError for an unknown key."""
-        return self._pool.call_shard(self.shard_indices[key], method, key, *arguments)
+        index = self.shard_indices[key]
+        return self.call_shards(method, {index: (key, *arguments)})[index]
 
     def execute_command(self, name: str, key: str, *arguments: Any) -> Any:
         """Remove a device if `name` is "remove"; otherwise call that method of its detector."""
@@ -97,22 +102,22 @@ class Router:
         try:
             for key in new_keys:
                 self.shard_indices[key] = len(self.shard_indices) % self._shard_count
-            return self._call_shards(method, work, *arguments)
+            return self._call_by_key(method, work, *arguments)
         finally:
-            if new_keys and not self._pool.is_broken:
-                self._unregister_empty_devices(new_keys)
+            registered = {key: None for key in new_keys if key in self.shard_indices}
+            if registered and not self.is_broken:
+                for key in self._call_by_key("remove_empty_devices", registered):
+                    del self.shard_indices[key]
 
-    def _unregister_empty_devices(self, keys: Collection[str]) -> None:
-        registered = {key: None for key in keys if key in self.shard_indices}
-        for key in self._call_shards("remove_empty_devices", registered):
-            del self.shard_indices[key]
-
-    def _call_shards(self, method: str, work: Mapping[str, Any], *arguments: Any) -> dict[str, Any]:
-        partitions: dict[int, dict[str, Any]] = defaultdict(dict)
-        for key, item in work.items():
-            partitions[self.shard_indices[key]][key] = item
-        requests = {index: (partition, *arguments) for index, partition in partitions.items()}
+    def _call_by_key(self, method: str, work: Mapping[str, Any], *arguments: Any) -> dict[str, Any]:
+        requests = {index: (part, *arguments) for index, part in self._split_by_shard(work).items()}
         merged_replies: dict[str, Any] = {}
-        for reply in self._pool.call_shards(method, requests).values():
+        for reply in self.call_shards(method, requests).values():
             merged_replies |= reply
         return merged_replies
+
+    def _split_by_shard(self, items: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
+        partitions: dict[int, dict[str, Any]] = defaultdict(dict)
+        for key, item in items.items():
+            partitions[self.shard_indices[key]][key] = item
+        return partitions

@@ -1,7 +1,7 @@
 """The operations on the devices of one process."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +10,15 @@ from streamrrcf.core.results import Explanation, Incident, Result, Results
 from streamrrcf.core.times import Times, restore_time
 from streamrrcf.fleet.cache import CacheEntry, DetectorCache
 from streamrrcf.fleet.channel_limit import find_expired_channels, find_new_channels
-from streamrrcf.fleet.checkpoint_store import DeviceRecord
 from streamrrcf.fleet.device_params import DeviceParams
-from streamrrcf.fleet.device_status import DeviceStatus
 from streamrrcf.samples.channels import Sample
 
 # The key, the sample, its time (which may be `read_time`'s pair), and whether it is maintenance.
 type KeyedSample = tuple[str, Sample, Any, bool]
 type RejectionError = ValueError | OSError
 # The result, the device's sample count after it, and the explanation of an alarm.
-type Outcome = tuple[Result, int, Explanation | None] | RejectionError
+type SampleOutcome = tuple[Result, int, Explanation | None]
+type Outcome = SampleOutcome | RejectionError
 
 # For fewer samples, the fixed cost of `process_many` exceeds what it saves.
 _MIN_BATCH_SIZE = 24
@@ -39,20 +38,17 @@ class TableOutcome(NamedTuple):
     events: list[Incident]  # each incident as it opened, and as it closed
 
 
-class Shard:
-    """Applies samples and commands to the detectors of a `DetectorCache`."""
+class Shard(DetectorCache):
+    """Applies samples and commands to the cached detectors."""
 
     def __init__(self, max_channels: int, *cache_arguments: Any) -> None:
+        super().__init__(*cache_arguments)
         self._max_channels = max_channels
-        self._cache = DetectorCache(*cache_arguments)
 
     def process_one(
-        self, key: str, x: Sample, t: Any, explain: bool
-    ) -> tuple[Result, Explanation | None, list[Incident]]:
-        events: list[Incident] = []
-        entry = self._get_dirty_entry(key)
-        result, _, explanation = self._process_sample(entry, x, t, explain, events)
-        return result, explanation, events
+        self, key: str, x: Sample, t: Any, explain: bool, events: list[Incident]
+    ) -> SampleOutcome:
+        return self._process_sample(self.get_dirty_entry(key), x, t, explain, events)
 
     def process_samples(
         self, samples: Mapping[str, list[KeyedSample]], explain: bool
@@ -62,7 +58,7 @@ class Shard:
         for key in self._sort_resident_first(samples):
             events: list[Incident] = []
             try:
-                entry = self._get_dirty_entry(key)
+                entry = self.get_dirty_entry(key)
             except OSError as error:
                 outcomes[key] = [_strip_traceback(error)] * len(samples[key]), events
             else:
@@ -75,7 +71,7 @@ class Shard:
         outcomes: dict[str, TableOutcome | RejectionError] = {}
         for key in self._sort_resident_first(tables):
             try:
-                entry, table = self._get_dirty_entry(key), tables[key]
+                entry, table = self.get_dirty_entry(key), tables[key]
                 if isinstance(table.X, dict) and not entry.channels.issuperset(table.X):
                     self._admit_channels(entry, dict.fromkeys(table.X))
                 outcomes[key] = self._process_table(entry, table, explain)
@@ -84,57 +80,25 @@ class Shard:
         return outcomes
 
     def query_detector(self, key: str, method: str) -> Any:
-        return getattr(self._cache.get_or_load(key).detector, method)()
+        return getattr(self.get_or_load(key).detector, method)()
 
     def update_detector(self, key: str, method: str, *arguments: Any) -> Any:
-        return getattr(self._get_dirty_entry(key).detector, method)(*arguments)
-
-    def get_status(self, key: str) -> DeviceStatus:
-        return self._cache.get_status(key)
-
-    def remove(self, key: str) -> None:
-        self._cache.remove(key)
+        return getattr(self.get_dirty_entry(key).detector, method)(*arguments)
 
     def remove_empty_devices(self, keys: Iterable[str]) -> dict[str, None]:
         """Remove those of `keys` that have no sample, and return them."""
-        cache = self._cache
-        empty_keys = [
-            key for key in keys if key not in cache or not cache.get_status(key).sample_count
-        ]
+        empty_keys = [k for k in keys if k not in self or not self.get_status(k).sample_count]
         for key in empty_keys:
-            cache.remove(key)
+            self.remove(key)
         return dict.fromkeys(empty_keys)
 
     def configure(self, params: DeviceParams, max_channels: int) -> None:
         self._max_channels = max_channels
-        self._cache.set_params(params)
-
-    def get_cache_usage(self) -> tuple[int, int]:
-        """The resident bytes and the number of evictions."""
-        return self._cache.nbytes, self._cache.eviction_count
-
-    def get_uncommitted_keys(self) -> list[str]:
-        return list(self._cache.uncommitted_keys)
-
-    def flush(self, keys: Collection[str]) -> dict[str, DeviceRecord | None]:
-        return self._cache.flush(keys)
-
-    def mark_committed(self, keys: Collection[str]) -> None:
-        self._cache.uncommitted_keys.difference_update(keys)
-
-    def close(self) -> None:
-        self._cache.close()
-
-    def _get_dirty_entry(self, key: str) -> CacheEntry:
-        entry = self._cache.get_or_load(key)
-        if not entry.is_dirty:
-            self._cache.mark_dirty(key, entry)
-        return entry
+        self.set_params(params)
 
     def _sort_resident_first(self, keys: Iterable[str]) -> list[str]:
         """Otherwise loading one device could evict another that the same batch needs."""
-        entries = self._cache.entries
-        return sorted(keys, key=lambda key: key not in entries)
+        return sorted(keys, key=lambda key: key not in self.entries)
 
     def _process_sequence(
         self, entry: CacheEntry, samples: list[KeyedSample], explain: bool, events: list[Incident]
@@ -157,7 +121,7 @@ class Shard:
 
     def _process_sample(
         self, entry: CacheEntry, x: Sample, t: Any, explain: bool, events: list[Incident]
-    ) -> tuple[Result, int, Explanation | None]:
+    ) -> SampleOutcome:
         detector, channels = entry.detector, entry.channels
         # Only a sample with names can add channels to a device that has some.
         is_known = channels.issuperset(x) if type(x) is dict else not hasattr(x, "keys")
@@ -168,7 +132,7 @@ class Shard:
         result = detector.process_one(x, on_alarm, t=t, on_incident=events.append)
         sample_count = detector.n_seen
         if sample_count >= entry.next_size_update:
-            self._cache.update_size(entry)
+            self.update_size(entry)
         return result, sample_count, explanations[0] if explanations else None
 
     def _skip_sample(self, entry: CacheEntry, x: Sample, t: Any, events: list[Incident]) -> Outcome:
@@ -211,7 +175,7 @@ class Shard:
             skip=table.skip,
             on_incident=events.append,
         )
-        self._cache.update_size(entry)
+        self.update_size(entry)
         return TableOutcome(results, explanations, events)
 
     def _admit_channels(self, entry: CacheEntry, x: Sample, t: Any = None) -> None:

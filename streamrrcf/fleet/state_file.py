@@ -1,5 +1,6 @@
 """In-place conversion of a saved detector into a fleet directory with one device."""
 
+import contextlib
 import logging
 import shutil
 from pathlib import Path
@@ -34,14 +35,11 @@ def convert_state_file(path: Path) -> None:
     if path.is_file():
         detector = load_stream_detector(path)
         shutil.rmtree(staging, ignore_errors=True)
-        store = CheckpointStore(staging)
-        try:
+        with contextlib.closing(CheckpointStore(staging)) as store:
             record = DeviceRecord(generate_file_name(), DeviceStatus.from_detector(detector))
             write_atomically(store.device_directory / record.file_name, detector.to_bytes())
             header = {"detector_params": detector.config.to_params(), "note": None}
             store.commit(header, {UNKEYED: record})
-        finally:
-            store.close()
         path.unlink()
     if staging.is_dir() and not path.exists():
         staging.rename(path)

@@ -58,9 +58,6 @@ class WorkerPool:
                 raise reply
         return replies
 
-    def call_shard(self, index: int, method: str, *arguments: Any) -> Any:
-        return self.call_shards(method, {index: arguments})[index]
-
     def broadcast(self, method: str, *arguments: Any) -> list[Any]:
         indices = range(len(self._workers) + 1)
         return list(self.call_shards(method, dict.fromkeys(indices, arguments)).values())

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 from streamrrcf.core.intervals import Intervals
@@ -69,24 +70,20 @@ class Scorer:
             )
 
         outcomes = process(samples)
-        if set(map(type, outcomes)) == {tuple}:
-            return self._create_records(samples, batch.samples, outcomes, events)
-        while failed := [i for i, outcome in enumerate(outcomes) if isinstance(outcome, OSError)]:
-            wait_for_disk(outcomes[failed[0]])
-            for index, outcome in zip(failed, process([samples[i] for i in failed]), strict=True):
-                outcomes[index] = outcome
-        accepted = []
-        for index, outcome in enumerate(outcomes):
-            if isinstance(outcome, tuple):
-                accepted.append(index)
-            else:
-                self._counters.record_rejection(batch.origins[index], outcome, samples[index][0])
-        return self._create_records(
-            [samples[index] for index in accepted],
-            [batch.samples[index] for index in accepted],
-            [outcomes[index] for index in accepted],
-            events,
-        )
+        parsed_samples = batch.samples
+        if set(map(type, outcomes)) != {tuple}:
+            while failed := [i for i, item in enumerate(outcomes) if isinstance(item, OSError)]:
+                wait_for_disk(outcomes[failed[0]])
+                for index, item in zip(failed, process([samples[i] for i in failed]), strict=True):
+                    outcomes[index] = item
+            is_accepted = [isinstance(outcome, tuple) for outcome in outcomes]
+            for origin, outcome, sample in zip(batch.origins, outcomes, samples, strict=True):
+                if not isinstance(outcome, tuple):
+                    self._counters.record_rejection(origin, outcome, sample[0])
+            samples = list(compress(samples, is_accepted))
+            parsed_samples = list(compress(parsed_samples, is_accepted))
+            outcomes = list(compress(outcomes, is_accepted))
+        return self._create_records(samples, parsed_samples, outcomes, events)
 
     def report_incidents(self, events: Sequence[KeyedIncident]) -> list[OutputRecord]:
         """Count these events, and return their records if incidents are selected."""

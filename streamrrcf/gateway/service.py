@@ -15,7 +15,6 @@ from streamrrcf.gateway.control import ControlServer, Request, execute_request
 from streamrrcf.gateway.group_commit import GroupCommitPolicy
 from streamrrcf.gateway.interfaces import Batch, Sink, Source
 from streamrrcf.gateway.mqtt.connection import Connection
-from streamrrcf.gateway.records import create_outage_record
 from streamrrcf.gateway.scorer import Scorer
 from streamrrcf.gateway.silence import SilenceMonitor
 from streamrrcf.gateway.state import GatewayState
@@ -100,7 +99,7 @@ class Service:
         if not (batch.samples or self.source.is_receiving):
             self.silence.record_downtime("broker")
         elif (outage := self.silence.record_uptime(now)) and self.scorer.selection.incidents:
-            self.state.outbox.add_records([create_outage_record(*outage)])
+            self.state.outbox.add_records([outage])
             if not batch.samples:  # otherwise their deliveries must not be journaled before them
                 self._journal_changes(sync=True)
         if batch.message_count:
@@ -193,7 +192,7 @@ class Service:
         deadline = time.monotonic() + _DISK_RETRY_SECONDS
         while time.monotonic() < deadline:
             if self.stop_event.is_set():
-                raise StoppedError(f"stopped while the state could not be written: {error}")
+                raise OSError(f"stopped while the state could not be written: {error}")
             if self.connection:
                 self.connection.poll(_POLL_SECONDS)
             else:
@@ -218,7 +217,7 @@ class Service:
         undelivered_count = len(self.state.outbox) + len(self.state.outbox.deferred)
         if not self.fleet.is_persistent:
             if undelivered_count:
-                raise StoppedError(f"stopped with {undelivered_count:,} results undelivered")
+                raise OSError(f"stopped with {undelivered_count:,} results undelivered")
             self._acknowledge()
             return
         if undelivered_count:
@@ -231,7 +230,3 @@ class Service:
             return False
         self._timers[name] = now
         return True
-
-
-class StoppedError(OSError):
-    """A signal ended the run while a fault was blocking it."""

@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 from streamrrcf.core.intervals import Intervals
 from streamrrcf.core.results import Incident
 from streamrrcf.core.times import read_time
 from streamrrcf.fleet.journaled import JournaledFleet
 from streamrrcf.gateway.arrivals import MIN_GAP_COUNT, ArrivalLog, DeviceArrivals
+from streamrrcf.gateway.records import create_outage_record
 
 logger = logging.getLogger(__name__)
 
@@ -18,12 +19,6 @@ type KeyedIncident = tuple[str, Incident]
 _MIN_OUTAGE_SECONDS = 2.0
 # Each of these devices may have to be loaded, so this bounds the pause of one check.
 _MAX_INCIDENTS_PER_CHECK = 100
-
-
-class Outage(NamedTuple):
-    cause: str
-    start_time: float
-    end_time: float
 
 
 class SilenceMonitor:
@@ -55,8 +50,8 @@ class SilenceMonitor:
         if not self._outage_cause:
             self._outage_cause = cause
 
-    def record_uptime(self, now: float) -> Outage | None:
-        """Record that messages can be received. Returns an outage that made some device overdue."""
+    def record_uptime(self, now: float) -> dict[str, Any] | None:
+        """Record that messages can be received. Returns the record of a notable outage."""
         arrivals = self._arrivals
         start, arrivals.alive_time = arrivals.alive_time, now
         # With no recorded cause, the process was suspended or the clock was set.
@@ -65,13 +60,13 @@ class SilenceMonitor:
             return None
         arrivals.add_outage(start, now)
         duration = now - start
-        if not any(
+        if not any(  # no device became overdue
             device.timeout < duration and self._compute_timeout(key, device) < duration
             for key, device in arrivals.devices.items()
         ):
             return None
         logger.warning("no message could be received for %.0f s: %s outage", duration, cause)
-        return Outage(cause, start, now)
+        return create_outage_record(cause, start, now)
 
     def find_overdue_keys(self, now: float) -> list[str]:
         keys, resume_time = [], self._arrivals.resume_time

@@ -9,7 +9,7 @@ from typing import Any
 from streamrrcf.core.intervals import Intervals, select_bound_names
 from streamrrcf.core.times import read_time, restore_time
 from streamrrcf.io.columns import NUMBER_KINDS, Column
-from streamrrcf.io.lines import LineDecoder, UnclosedQuoteError
+from streamrrcf.io.lines import LineDecoder
 from streamrrcf.io.options import MAX_MESSAGE_BYTES, InputOptions
 from streamrrcf.io.times import match_datetime
 from streamrrcf.samples.column_roles import DEVICE_NAME
@@ -28,7 +28,8 @@ def read_interval_file(path: Path, options: InputOptions) -> Intervals:
 
 def _parse_intervals(lines: list[str], options: InputOptions) -> Intervals:
     decoder = LineDecoder(lines, InputOptions(lenient=True), MAX_MESSAGE_BYTES)
-    records = _decode_records(lines, decoder)
+    records = dict(decoder.decode_rows(lines, 1))
+    decoder.check_last_row()
     names = decoder.names or list(next(iter(records.values()), ()))
     bounds = select_bound_names(names, allows_extra_columns=True)
     key_names = [name for name in names if name.lower() == (options.key_column or "").lower()]
@@ -51,22 +52,6 @@ def _parse_intervals(lines: list[str], options: InputOptions) -> Intervals:
         key = str(record.get(key_names[0]) or "") if key_names else ""
         by_key.setdefault(key, []).append(pair)
     return Intervals(by_key.pop("", ()), by_key)
-
-
-def _decode_records(lines: list[str], decoder: LineDecoder) -> dict[int, dict[str, Any]]:
-    """Return the records by their first line. A quoted cell, such as a comment, may span lines."""
-    records, open_row, row_start = {}, "", 0
-    for line_number, line in enumerate(lines, 1):
-        row_start = row_start if open_row else line_number
-        try:
-            for record in decoder.decode_line(open_row + line, line_number):
-                records[row_start] = record
-            open_row = ""
-        except UnclosedQuoteError:
-            open_row += line + "\n"
-    if open_row:
-        raise ValueError(f'line {row_start} opens a quotation mark (") that is never closed')
-    return records
 
 
 def _parse_bound(text: str, column: Column) -> Any:

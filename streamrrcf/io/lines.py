@@ -3,7 +3,7 @@
 import codecs
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from streamrrcf.io.csv_layout import CsvLayout, get_cell_type, split_cells
 from streamrrcf.io.options import HEAD_ROW_COUNT, InputOptions
@@ -49,7 +49,8 @@ class LineDecoder:
         is_csv = options.format == "csv" or (options.format == "auto" and not has_payloads)
         self.layout = CsvLayout(head, options) if is_csv else None
         self.names: list[str] = []  # of the latest header
-        self.blank_row_count = self._skipped_count = 0
+        self.blank_row_count = self._skipped_count = self._row_start = 0
+        self.open_row = ""  # the lines of a row that ends inside a quoted cell
         if layout := self.layout:
             self.names, self.first_line = layout.names, layout.first_line
             self._check_line(head[layout.header_line - 1] if layout.header_line else "")
@@ -78,7 +79,7 @@ class LineDecoder:
         if not (layout := self.layout):
             return decode_payload(line, self._options)
         if (cells := split_cells(line, layout.delimiter)) is None:
-            raise UnclosedQuoteError('the row opens a quotation mark (") that is never closed')
+            raise _UnclosedQuoteError('the row opens a quotation mark (") that is never closed')
         if not any(cells):
             # Without a time or a key, a blank row between data rows is a sample with no values.
             is_sample = not (layout.time_name or self._options.key_column)
@@ -99,6 +100,25 @@ class LineDecoder:
             record = dict.fromkeys(self.names, "") | record
         count, self.blank_row_count = self.blank_row_count, 0
         return [dict.fromkeys(self.names, "")] * count + [record] if count else [record]
+
+    def decode_rows(self, lines: Sequence[str], first_line: int) -> Iterator[tuple[int, Record]]:
+        """Yield a file's records with their first lines. A quoted cell may span lines and calls."""
+        for line_number, line in enumerate(lines, first_line):
+            start = self._row_start = self._row_start if self.open_row else line_number
+            line, self.open_row = self.open_row + line, ""
+            try:
+                for record in self.decode_line(line, line_number):
+                    yield start, record
+            except ValueError as error:
+                if not isinstance(error, _UnclosedQuoteError) or line_number > start + 100:
+                    hint = "" if self.layout else "; jq -c '.[]' splits a JSON array"
+                    raise ValueError(f"line {start}: {error}{hint * (line_number == 1)}") from error
+                self.open_row = line + "\n"
+
+    def check_last_row(self) -> None:
+        if self.open_row:
+            start = self._row_start
+            raise ValueError(f'line {start} opens a quotation mark (") that is never closed')
 
     def _check_line(self, line: str) -> None:
         if len(line) > self._max_length:
@@ -134,5 +154,5 @@ class LineDecoder:
         return True
 
 
-class UnclosedQuoteError(ValueError):
+class _UnclosedQuoteError(ValueError):
     """In a file, the next line may continue the cell."""

@@ -29,10 +29,8 @@ class Schema:
         self._columns, self._options = columns, options
         self.unmatched: dict[tuple[str, str], str] = {}  # a message by option and value
         selected = self._select("columns") or self._select("value_column")
-        self.key_columns, self.passthrough_columns = (
-            self._select("key_column"),
-            self._select("keep"),
-        )
+        self.key_columns = self._select("key_column")
+        self.passthrough_columns = self._select("keep")
         excluded, self.tag_columns = self._select("exclude"), self._select("tag_column")
         reserved = {*selected, *excluded, *self.key_columns, *self.tag_columns}
         available = [name for name in columns if name not in reserved]

@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from streamrrcf.io import times
 from streamrrcf.io.batches import BLOCK_BYTES, Block
-from streamrrcf.io.lines import SUMMARY_PATTERN, LineDecoder, LineSplitter, UnclosedQuoteError
+from streamrrcf.io.lines import SUMMARY_PATTERN, LineDecoder, LineSplitter
 from streamrrcf.io.numbers import PLAIN_NUMBER
 from streamrrcf.io.options import InputOptions
 
@@ -38,39 +38,24 @@ class TextReader:
     def read_blocks(self, length_factor: int = 1) -> Iterator[Block]:
         decoder = copy.copy(self._decoder)
         byte_count = max(BLOCK_BYTES * length_factor, min(4096 * len(decoder.names), 2**24))
-        end, open_row, row_start = 0, "", 0
+        end = 0
         for lines, fraction in self._read_lines(byte_count):
             start, end = end, end + len(lines)
             line_numbers = range(
                 max(start + 1, decoder.first_line), min(end, decoder.last_line) + 1
             )
             lines = lines[line_numbers.start - start - 1 :][: len(line_numbers)]
-            if lines and not open_row and (columns := _parse_regular_rows(lines, decoder)):
+            if lines and (columns := _parse_regular_rows(lines, decoder)):
                 yield Block(columns, line_numbers, fraction)
                 continue
-            rows: list[tuple[int, dict[str, Any]]] = []
-            for line_number, line in zip(line_numbers, lines, strict=True):
-                row_start, line = (row_start, open_row + line) if open_row else (line_number, line)
-                try:
-                    rows += [
-                        (row_start, record) for record in decoder.decode_line(line, line_number)
-                    ]
-                    open_row = ""
-                except ValueError as error:
-                    if not isinstance(error, UnclosedQuoteError) or line_number > row_start + 100:
-                        hint = "" if decoder.layout else "; jq -c '.[]' splits a JSON array"
-                        raise ValueError(
-                            f"line {row_start}: {error}{hint * (line_number == 1)}"
-                        ) from error
-                    open_row = line + "\n"
+            rows = list(decoder.decode_rows(lines, line_numbers.start))
             # If each line has fields of its own, one table for all of them would be huge.
             step = max(4 * byte_count // (len({n for _, record in rows for n in record}) or 1), 64)
             for chunk in (rows[index : index + step] for index in range(0, len(rows), step)):
                 names = {name: None for _, record in chunk for name in record}
                 columns = {n: self._to_array([record.get(n) for _, record in chunk]) for n in names}
                 yield Block(columns, [line_number for line_number, _ in chunk], fraction)
-        if open_row:
-            raise ValueError(f'line {row_start} opens a quotation mark (") that is never closed')
+        decoder.check_last_row()
 
     def _read_lines(self, byte_count: int) -> Iterator[tuple[list[str], float]]:
         splitter, chunk = LineSplitter(self._options.encoding, MAX_LINE_LENGTH), b" "
@@ -100,12 +85,9 @@ class TextReader:
 def _parse_regular_rows(lines: Sequence[str], decoder: LineDecoder) -> dict[str, pa.Array] | None:
     """Parse with Arrow if each line is a CSV row that `decoder` would pass on unchanged."""
     layout, names, text = decoder.layout, decoder.names, "\n".join(lines)
-    if (
-        not layout
-        or (delimiter := layout.delimiter) == " "
-        or names != layout.names
-        or decoder.blank_row_count
-    ):
+    if not layout or (delimiter := layout.delimiter) == " " or names != layout.names:
+        return None
+    if decoder.blank_row_count or decoder.open_row:
         return None
     try:
         table = csv.read_csv(

@@ -5,7 +5,7 @@ import functools
 import re
 from datetime import UTC, datetime
 
-from streamrrcf.core.times import NAIVE_TIME, read_time
+from streamrrcf.core.times import NAIVE_TIME, get_utc_offset, read_time
 
 _FIELD = r"(?:[0-9]{1,2}|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _SEPARATOR = r"(?:[-/.]|[.,]? )"
@@ -73,12 +73,7 @@ def parse_clock(text: str) -> float | None:
         return None
     if (period := suffix.lstrip()[:2]) in ("am", "pm"):
         hour = hour % 12 + 12 * (period == "pm")
-    return (
-        hour * 3600
-        + minute * 60
-        + second
-        - (0 if (zone := parse_zone(suffix)) == NAIVE_TIME else zone)
-    )
+    return hour * 3600 + minute * 60 + second - float(get_utc_offset(parse_zone(suffix)))
 
 
 def parse_zone(suffix: str) -> float:
