@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import FloatArray
 from streamrrcf.core.point_buffer import DUE, PointBuffer, pop_due_row
 from streamrrcf.core.validation import check_choice, check_integer, check_number, check_seed
@@ -106,12 +105,7 @@ class RobustRandomCutForest(SerializableMixin, base.AnomalyDetector):
     def score_many(self, X: Any, n_jobs: int = 1) -> FloatArray:
         """`score_one` for each row of an array or data frame, on `n_jobs` cores (-1 for all)."""
         with self._lock:
-            forest, table = self._bound.forest, read_table(X, self._bound.channels)[1]
-            scores = np.zeros(len(table))
-            run_in_chunks(
-                lambda rows: score_points(forest, table[rows], scores[rows]), len(table), n_jobs
-            )
-        return scores
+            return score_points(self._bound.forest, read_table(X, self._bound.channels)[1], n_jobs)
 
     def learn_many(self, X: Any) -> None:
         """`learn_one` for each row of an array or data frame."""

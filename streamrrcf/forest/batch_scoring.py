@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import Float32Array, FloatArray, IntArray
 from streamrrcf.forest.boxes import get_box_rows, get_offsets, load_bounds
 from streamrrcf.forest.paths import (
@@ -49,9 +50,14 @@ class _Buffers(NamedTuple):
     duplicate_depths: FloatArray  # (rows,)
 
 
-def score_points(forest: Forest, table: FloatArray, scores: FloatArray) -> None:
-    """Write the score of each row of a contiguous `table` to `scores`, without holding the GIL."""
-    scores[:] = 0
+def score_points(forest: Forest, table: FloatArray, n_jobs: int = 1) -> FloatArray:
+    """Return the score of each row of a contiguous `table`, computed on `n_jobs` threads."""
+    scores = np.zeros(len(table))
+    run_in_chunks(lambda rows: _score_chunk(forest, table[rows], scores[rows]), len(table), n_jobs)
+    return scores
+
+
+def _score_chunk(forest: Forest, table: FloatArray, scores: FloatArray) -> None:
     if not forest.header["n_learned"][0]:
         return
     tree_size, width = forest.members.shape[1], -(-forest.rows.shape[1] // LANES) * LANES

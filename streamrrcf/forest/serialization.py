@@ -28,7 +28,7 @@ from streamrrcf.forest.trees import (
     is_leaf,
 )
 from streamrrcf.jit.decorators import inlined, kernel, to_uint32
-from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.persistence.state_reader import State, StateError, StateReader
 
 
 def get_forest_state(forest: Forest) -> State:
@@ -83,27 +83,23 @@ def _load_trees_state(empty: Forest, reader: StateReader, n_dimensions: int, siz
     is_compact = reader.read_value("points", np.ndarray).dtype.kind == "u"
     dtype = np.uint16 if is_compact else np.float32
     points = reader.read_array("points", dtype, (None, n_dimensions))
-    members = reader.read_array("members", empty.members.dtype, (n_trees, size))
+    members = reader.read_indices("members", empty.members.dtype, (n_trees, size), len(points))
     cuts = reader.read_array("cuts", np.float32, (None,))
-    dimensions = reader.read_array("dimensions", np.uint16, cuts.shape)
-    oldest = reader.read_array("oldest", np.uint32, (n_trees,))
+    dimensions = reader.read_indices("dimensions", np.uint16, cuts.shape, n_dimensions)
     is_in_range = np.abs(decode_coordinates(points)).max(initial=0) <= np.float32(MAX_COORDINATE)
     reader.require(is_in_range, "points", f"must be at most {MAX_COORDINATE:g} in magnitude")
-    reader.require((members < len(points)).all(), "members", f"must be below {len(points)}")
     ref_counts = np.bincount(members.ravel(), minlength=len(points))
     reader.require(ref_counts.all(), "points", "must each belong to a tree")
-    reader.require((dimensions < n_dimensions).all(), "dimensions", f"must be below {n_dimensions}")
-    reader.require((oldest < tree_size).all(), "oldest", f"must be below {tree_size}")
     reader.require(size or not len(cuts), "cuts", "must be empty in an empty forest")
 
     forest = add_dimensions(empty._replace(rows=empty.rows.astype(dtype)), np.zeros(n_dimensions))
     forest.trees["stream"] = reader.read_array("streams", np.uint64, (n_trees,))
-    forest.trees["oldest"] = oldest
+    forest.trees["oldest"] = reader.read_indices("oldest", np.uint32, (n_trees,), tree_size)
     if not size:
         return forest
     filled = fill_trees(forest, points, members, cuts, dimensions)
-    reader.require(filled is not None, "cuts", "do not partition the points of the trees")
-    assert filled is not None
+    if filled is None:
+        raise StateError(f"{reader.path}.cuts do not partition the points of the trees")
     return filled
 
 

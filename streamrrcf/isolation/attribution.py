@@ -43,14 +43,12 @@ def compute_permutation_weights(
     step = max(1, _BLOCK_VALUES // (n_draws * table.shape[1]))
     for first in range(0, len(table), step):
         block = table[first : first + step]
-        original = trees.convert_to_scores(trees.compute_depths(block))[:, np.newaxis]
+        original = trees.compute_scores(block)[:, np.newaxis]
         perturbed = np.repeat(block, n_draws, axis=0)
         by_row = perturbed.reshape(len(block), n_draws, -1)
         for channel in range(trees.n_channels):
             by_row[:, :, channel] = draws[:, channel]
-            scores = trees.convert_to_scores(trees.compute_depths(perturbed)).reshape(
-                len(block), n_draws
-            )
+            scores = trees.compute_scores(perturbed).reshape(len(block), n_draws)
             weights[first : first + step, channel] = np.abs((original - scores).mean(axis=1))
             by_row[:, :, channel] = block[:, [channel]]
     return weights

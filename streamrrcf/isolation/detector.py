@@ -119,8 +119,7 @@ class IsolationForest(SerializableMixin, base.AnomalyDetector):
 
     def score_many(self, X: Any, n_jobs: int = 1) -> FloatArray:
         """The score of each row of an array or data frame, on `n_jobs` cores (-1 for all)."""
-        scores: FloatArray = self._get_trees().convert_to_scores(self.mean_depths(X, n_jobs))
-        return scores
+        return self._get_trees().compute_scores(read_matching(X, self._channels), n_jobs)
 
     def mean_depths(self, X: Any, n_jobs: int = 1) -> FloatArray:
         """Each row's path length, with c(size of its leaf) added, averaged over the trees."""
@@ -170,7 +169,7 @@ class IsolationForest(SerializableMixin, base.AnomalyDetector):
             check_integer("max_trees", max_trees, 1, MAX_TREES)
         trees, table = self._get_trees(), self._read_nonempty_table(X)
         if rows is None:
-            rows = attribution.select_top_rows(trees.convert_to_scores(trees.compute_depths(table)))
+            rows = attribution.select_top_rows(trees.compute_scores(table))
         if not np.size(rows) or not len(rows := check_row_indices("rows", rows, len(table))):
             raise ValueError("rows selects no row, so there is nothing to explain")
         if method == "path":
@@ -180,9 +179,7 @@ class IsolationForest(SerializableMixin, base.AnomalyDetector):
                 trees, table[rows], n_draws, self._create_rng(1)
             )
         by_channel = dict(zip(self.channels, attribution.normalize_weights(weights).T, strict=True))
-        return Contributions(
-            rows, trees.convert_to_scores(trees.compute_depths(table[rows])), by_channel
-        )
+        return Contributions(rows, trees.compute_scores(table[rows]), by_channel)
 
     def _get_trees(self) -> IsolationTrees:
         if self._trees is None:

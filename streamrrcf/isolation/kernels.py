@@ -12,6 +12,7 @@ import numpy as np
 
 from streamrrcf._typing import Float32Array, FloatArray, IntArray, StructArray, StructScalar
 from streamrrcf.forest.coordinates import write_coordinates
+from streamrrcf.forest.serialization import partition_members
 from streamrrcf.forest.trees import LEFT, RIGHT, compute_average_depth, get_side
 from streamrrcf.jit.decorators import batch_kernel, inlined, kernel, to_float32, to_uint32
 from streamrrcf.jit.rng import draw_uniform
@@ -53,17 +54,6 @@ def _choose_cut(
     return False
 
 
-@inlined
-def _partition_rows(node: StructScalar, points: Float32Array, rows: IntArray) -> int:
-    """Move the rows that go left to the front, and count them."""
-    n_left = to_uint32(0)
-    for position in range(len(rows)):
-        row = rows[position]
-        rows[position], rows[n_left] = rows[n_left], row
-        n_left = to_uint32(n_left + (get_side(node, points[row]) == LEFT))
-    return n_left
-
-
 @batch_kernel
 def grow_trees(
     trees: StructArray,
@@ -91,7 +81,8 @@ def grow_trees(
             rows = order[span.start : span.end]
             may_cut = span.depth < height and len(rows) > 1
             if may_cut and _choose_cut(tree, node, points, rows, dimensions):
-                middle = span.start + _partition_rows(node, points, rows)
+                dimension, cut = node.dimension, node.cut
+                middle = partition_members(points, order, span.start, span.end, dimension, cut)
                 left, right = spans[n_nodes - root], spans[n_nodes - root + 1]
                 left.start, left.end, left.depth = span.start, middle, span.depth + 1
                 right.start, right.end, right.depth = middle, span.end, span.depth + 1

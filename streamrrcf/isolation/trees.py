@@ -7,12 +7,7 @@ import numpy as np
 from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import Float32Array, FloatArray, IntArray, StructArray
 from streamrrcf.forest.coordinates import MAX_COORDINATE, ORIGIN, write_points
-from streamrrcf.forest.trees import (
-    LEFT,
-    RIGHT,
-    compute_average_depth,
-    create_node_dtype,
-)
+from streamrrcf.forest.trees import LEFT, RIGHT, compute_average_depth, create_node_dtype
 from streamrrcf.isolation import kernels
 from streamrrcf.jit.rng import create_rng_states
 from streamrrcf.persistence.state_reader import State, StateReader
@@ -47,6 +42,7 @@ class IsolationTrees:
         ranges = np.maximum(high - low, _ROUNDING * np.abs(frame[ORIGIN]))
         self._bounds = np.array([low, high, ranges])
         self._height = _get_height(size)
+        self._arrays = roots, nodes, self._height, frame, self._bounds  # as the kernels take them
         self._average_depth: float = compute_average_depth.py_func(size)  # type: ignore[attr-defined]
         self._point = np.empty(self.n_channels, np.float32)
         self._node_indices = np.empty_like(roots)
@@ -82,28 +78,21 @@ class IsolationTrees:
         return np.where(np.isfinite(table), table, self._frame[ORIGIN])
 
     def compute_depth(self, values: FloatArray) -> float:
-        return kernels.compute_mean_depth(
-            self._roots,
-            self._nodes,
-            self._height,
-            self._frame,
-            self._bounds,
-            values,
-            self._point,
-            self._node_indices,
-        )
+        return kernels.compute_mean_depth(*self._arrays, values, self._point, self._node_indices)
 
     def compute_depths(self, table: FloatArray, n_jobs: int = 1) -> FloatArray:
         depths = np.zeros(len(table))
 
         def compute_chunk(rows: slice) -> None:
             points = np.empty((_BLOCK_ROWS, self.n_channels), np.float32)
-            node_indices = np.empty(_BLOCK_ROWS, np.uint32)
-            forest = self._roots, self._nodes, self._height, self._frame, self._bounds
-            kernels.compute_mean_depths(*forest, table[rows], points, node_indices, depths[rows])
+            indices = np.empty(_BLOCK_ROWS, np.uint32)
+            kernels.compute_mean_depths(*self._arrays, table[rows], points, indices, depths[rows])
 
         run_in_chunks(compute_chunk, len(table), n_jobs)
         return depths
+
+    def compute_scores(self, table: FloatArray, n_jobs: int = 1) -> FloatArray:
+        return np.asarray(self.convert_to_scores(self.compute_depths(table, n_jobs)))
 
     def convert_to_scores(self, depths: Any) -> Any:
         """One function for one depth and for many, so that both give the same last bit."""
@@ -136,23 +125,15 @@ class IsolationTrees:
     ) -> IsolationTrees:
         size = reader.read_int("size", 2, tree_size)
         medians = reader.read_array("medians", np.float64, (None,))
-        reader.require(
-            len(medians) <= max_channels, "medians", f"must number at most {max_channels}"
-        )
+        reader.require(len(medians) <= max_channels, "medians", f"exceed {max_channels} channels")
         background = reader.read_array("typical", np.float64, (None, len(medians)))
         reader.require(len(background), "typical", "is empty")
         extremes = reader.read_array("extremes", np.float32, (2, len(medians)))
         reader.require((extremes[0] <= extremes[1]).all(), "extremes", "must be in ascending order")
-        roots = reader.read_array("roots", np.uint32, (n_trees,))
-        cuts = reader.read_array("cuts", np.float32, (None,))
-        reader.require(
-            len(cuts) <= n_trees * 2 * size, "cuts", f"must number at most {n_trees * 2 * size}"
-        )
-        reader.require((roots < len(cuts)).all(), "roots", f"must be below {len(cuts)}")
-        dimensions = reader.read_array("dimensions", np.uint16, cuts.shape)
-        reader.require(
-            (dimensions < len(medians)).all(), "dimensions", f"must be below {len(medians)}"
-        )
+        cuts, max_node_count = reader.read_array("cuts", np.float32, (None,)), n_trees * 2 * size
+        reader.require(len(cuts) <= max_node_count, "cuts", f"must number at most {max_node_count}")
+        roots = reader.read_indices("roots", np.uint32, (n_trees,), len(cuts))
+        dimensions = reader.read_indices("dimensions", np.uint16, cuts.shape, len(medians))
         left = reader.read_array("left_children", np.uint32, cuts.shape).astype(np.int64)
         right = left + (left != np.arange(len(cuts)))
         reader.require((right < len(cuts)).all(), "left_children", f"must be below {len(cuts)}")
@@ -162,7 +143,7 @@ class IsolationTrees:
         reader.require((left[leaves] == leaves).all(), "left_children", "exceed the depth limit")
         reader.require((cuts[leaves] >= 0).all(), "cuts", "must not be negative at a leaf")
 
-        nodes = _allocate_nodes(len(cuts), n_trees * 2 * size)
+        nodes = _allocate_nodes(len(cuts), max_node_count)
         nodes["cut"], nodes["dimension"] = cuts, dimensions
         nodes["count"] = reader.read_array("counts", np.uint32, (len(cuts), 2))
         nodes["child"][:, LEFT], nodes["child"][:, RIGHT] = left, right

@@ -227,12 +227,10 @@ class TimeSeriesDetector(SerializableMixin, base.Base):
 
         Each is a series or a list of them. `options` go to `plot.histogram`.
         """
-        is_default = series is None
-        scores = (
-            {"normal": self.normal_scores}
-            if is_default
-            else {"series": self._score_series_list(series)}
-        )
+        if series is None:
+            scores = {"normal": self.normal_scores}
+        else:
+            scores = {"series": self._score_series_list(series)}
         if other is not None:
             scores["other"] = self._score_series_list(other)
         return plot.histogram(scores, self.threshold, **options)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from streamrrcf._parallel import run_in_chunks
 from streamrrcf._typing import BoolArray, FloatArray, IntArray
 from streamrrcf.features.window.normalizers import (
     NORMALIZATIONS,
@@ -95,7 +94,7 @@ class WindowModel:
             return _score_blocks(self._forest, compute_blocks(), n_jobs)
         points = np.concatenate(list(compute_blocks()))
         self._forest = self._build_forest([points], count, rng)
-        scores = _score_blocks(self._forest, [points], n_jobs)
+        scores = score_points(self._forest, points, n_jobs)
         return np.asarray(np.maximum(scores, self._cross_validate(points, stride, rng, n_jobs)))
 
     def score_windows(self, rows: FloatArray, stride: int, n_jobs: int = 1) -> FloatArray:
@@ -154,7 +153,7 @@ class WindowModel:
         for fold in np.unique(folds):
             training_points = points[folds != fold]
             forest = self._build_forest([training_points], len(training_points), rng)
-            scores[folds == fold] = _score_blocks(forest, [points[folds == fold]], n_jobs)
+            scores[folds == fold] = score_points(forest, points[folds == fold], n_jobs)
         return scores
 
     def _compute_points(self, rows: FloatArray, stride: int) -> Iterator[FloatArray]:
@@ -173,14 +172,7 @@ class WindowModel:
 
 
 def _score_blocks(forest: Forest, blocks: Iterable[FloatArray], n_jobs: int) -> FloatArray:
-    def score_block(points: FloatArray) -> FloatArray:
-        scores = np.empty(len(points))
-        run_in_chunks(
-            lambda rows: score_points(forest, points[rows], scores[rows]), len(points), n_jobs
-        )
-        return scores
-
-    return np.concatenate([score_block(points) for points in blocks])
+    return np.concatenate([score_points(forest, points, n_jobs) for points in blocks])
 
 
 @kernel

@@ -64,6 +64,15 @@ class StateReader:
             self.require(math.isfinite(value), name, "is not finite")
         return value
 
+    def read_indices(
+        self, name: str, dtype: DTypeLike, shape: tuple[int | None, ...], end: int
+    ) -> NDArray[Any]:
+        """`read_array` for integers from 0 to below `end`."""
+        indices = self.read_array(name, dtype, shape)
+        is_in_range = not indices.size or (indices.min() >= 0 and indices.max() < end)
+        self.require(is_in_range, name, f"must be in [0, {end - 1}]")
+        return indices
+
     def read_array(
         self, name: str, dtype: DTypeLike, shape: tuple[int | None, ...], *, finite: bool = True
     ) -> NDArray[Any]:

@@ -15,7 +15,6 @@ from streamrrcf.plot.panels import (
     create_channel_figure,
     draw_markers,
     draw_scores,
-    select_channels,
 )
 from streamrrcf.plot.recording import Recording
 from streamrrcf.plot.style import BAND_STYLE, EXPECTED_STYLE, INCIDENT_STYLE, VERMILION
@@ -120,7 +119,8 @@ def draw_overview(
         ]
     )
     default_names = [name for name in ranked_names if name in table.names][:DEFAULT_PANEL_COUNT]
-    indices = select_channels(table, channels, sorted(table.get_indices(default_names)))
+    default_names.sort(key=table.names.index)
+    indices = table.get_indices(default_names if channels is None else channels)
     figure, panels = create_channel_figure(table, timeline, indices, title, has_score_panel=True)
     for ax, index in zip(panels, indices, strict=False):
         name = table.names[index]

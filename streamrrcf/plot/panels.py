@@ -1,7 +1,7 @@
 """The channel and score panels of time series figures."""
 
 import textwrap
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,17 +47,6 @@ class ScoreSeries(NamedTuple):
         return cls(scores, thresholds, to_bool_array("is_anomaly", is_anomaly, len(scores)))
 
 
-def select_channels(
-    table: Table, channels: Sequence[Hashable] | None, default_indices: Sequence[int]
-) -> Sequence[int]:
-    """Return the column indices of `channels`, or `default_indices` if it is None."""
-    if channels is None:
-        return default_indices
-    indices = table.get_indices(channels)
-    check_integer("the number of channels", len(indices), 1, MAX_PANEL_COUNT)
-    return indices
-
-
 def create_channel_figure(
     table: Table,
     timeline: Timeline,
@@ -67,6 +56,7 @@ def create_channel_figure(
     line_label: str = "signal",
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure with each channel drawn in a panel, and an empty last one for the score."""
+    check_integer("the number of channels", len(channel_indices), 1, MAX_PANEL_COUNT)
     panel_count = len(channel_indices) + has_score_panel
     figure, panels = create_figure(panel_count, 1, (11, 2.2 + 1.3 * panel_count), sharex=True)
     for ax, index in zip(panels, channel_indices, strict=False):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 lazy from matplotlib.axes import Axes
@@ -20,10 +20,7 @@ lazy from streamrrcf.thresholds import from_scores
 MAX_NORMAL_ROWS = {"pca": 20_000, "umap": 3000}
 UMAP_NEIGHBOR_COUNT = 15
 
-
-class _Embedding(NamedTuple):
-    points: FloatArray
-    labels: tuple[str, str]
+type _Embedding = tuple[FloatArray, str, str]  # the points, and the labels of both axes
 
 
 def projection(
@@ -127,16 +124,15 @@ def _downsample_rows(
         np.flatnonzero(~anomaly_mask), min(normal_count, max_normal_count), check_seed(seed)
     )
     selected = np.union1d(normal_rows, anomalous_rows)
-    return np.nan_to_num(Table(table.names, table.rows[selected]).standardize()), anomaly_mask[
-        selected
-    ]
+    rows = Table(table.names, table.rows[selected]).standardize()
+    return np.nan_to_num(rows), anomaly_mask[selected]
 
 
 def _compute_pca(rows: FloatArray) -> _Embedding:
     left_vectors, singular_values, _ = np.linalg.svd(rows, full_matrices=False)
     first_ratio, second_ratio = singular_values[:2] ** 2 / ((singular_values**2).sum() or 1)
     labels = f"PC 1 ({first_ratio:.1%} of variance)", f"PC 2 ({second_ratio:.1%} of variance)"
-    return _Embedding(left_vectors[:, :2] * singular_values[:2], labels)
+    return left_vectors[:, :2] * singular_values[:2], *labels
 
 
 def _compute_umap(rows: FloatArray, seed: int | None) -> _Embedding:
@@ -151,11 +147,12 @@ def _compute_umap(rows: FloatArray, seed: int | None) -> _Embedding:
     with warnings.catch_warnings():
         # UMAP warns of a new default layout, which the caller cannot configure.
         warnings.filterwarnings("ignore", "compatibility_layout", FutureWarning)
-        return _Embedding(reducer.fit_transform(rows), ("UMAP 1", "UMAP 2"))
+        return reducer.fit_transform(rows), "UMAP 1", "UMAP 2"
 
 
 def _draw_embedding(ax: Axes, embedding: _Embedding, anomaly_mask: BoolArray) -> Axes:
-    draw_points(ax, embedding.points[:, 0], embedding.points[:, 1], anomaly_mask)
-    ax.set(xlabel=embedding.labels[0], ylabel=embedding.labels[1])
+    points, x_label, y_label = embedding
+    draw_points(ax, points[:, 0], points[:, 1], anomaly_mask)
+    ax.set(xlabel=x_label, ylabel=y_label)
     add_legend(ax)
     return ax

@@ -17,7 +17,6 @@ from streamrrcf.plot.panels import (
     create_channel_figure,
     draw_markers,
     draw_scores,
-    select_channels,
 )
 from streamrrcf.plot.style import get_or_create_axes
 from streamrrcf.plot.time_column import read_time_column
@@ -163,9 +162,10 @@ def _draw_channels(
 ) -> tuple[Figure, list[Axes]]:
     anomaly_mask = mask_segments(anomalous_starts, anomalous_starts + window, len(table.rows))
     rows = np.flatnonzero(anomaly_mask)
-    indices = select_channels(
-        table, channels, table.select_deviating_channels(rows, DEFAULT_PANEL_COUNT)
-    )
+    if channels is None:
+        indices = table.select_deviating_channels(rows, DEFAULT_PANEL_COUNT)
+    else:
+        indices = table.get_indices(channels)
     figure, panels = create_channel_figure(table, timeline, indices, title, has_score_panel)
     for ax, index in zip(panels, indices, strict=False):
         values = table.rows[:, index]

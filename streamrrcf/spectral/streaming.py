@@ -108,7 +108,5 @@ class SpectralDetectorBase(SerializableMixin, AnomalyDetector):
         self._channels = self._channels.with_state(reader.read_group("channels"))
         count, window = len(self._channels.names), self._ring.window
         self._ring.load_state(reader.read_group("ring"), count)
-        self._counts = reader.read_array("history", np.int64, (count, 2))
-        is_in_range = ((self._counts >= 0) & (self._counts < window)).all()
-        reader.require(is_in_range, "history", f"must be from 0 to {window - 1}")
+        self._counts = reader.read_indices("history", np.int64, (count, 2), window)
         self._n_ready = int((self._counts[:, AGE] == window - 1).sum())

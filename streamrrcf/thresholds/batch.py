@@ -50,15 +50,12 @@ def _estimate_density(scaled: FloatArray) -> FloatArray:
     """
     count = len(scaled)
     lower, upper = np.quantile(scaled, [0.25, 0.75])
-    bandwidth = (
-        0.9 * (min(compute_sd(scaled), (upper - lower) / 1.34) or compute_sd(scaled)) * count**-0.2
-    )
+    sd = compute_sd(scaled)
+    bandwidth = 0.9 * (min(sd, (upper - lower) / 1.34) or sd) * count**-0.2
 
     bins_per_step = math.ceil(_MIN_DENSITY_BINS / (count - 1))
     last_bin = (count - 1) * bins_per_step
-    size = (
-        1 << (2 * last_bin + 1).bit_length()
-    )  # long enough that the convolution does not wrap around
+    size = 1 << (2 * last_bin + 1).bit_length()  # so that the convolution does not wrap around
     fractions, integer_parts = np.modf(scaled * last_bin)
     bins = integer_parts.astype(np.intp)
     mass = np.bincount(bins, 1 - fractions, size) + np.bincount(bins + 1, fractions, size)
