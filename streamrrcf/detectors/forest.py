@@ -20,7 +20,7 @@ from streamrrcf.jit.entry_points import call_kernel, get_entry_point
 from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.samples.channels import Channels, Sample
-from streamrrcf.samples.tables import read_runs, read_table
+from streamrrcf.samples.tables import read_table, read_timed_runs
 
 _FLOAT64 = np.dtype(np.float64)
 _ROWS_PER_CALL = 4096  # Python handles Ctrl-C only between kernel calls
@@ -110,7 +110,7 @@ class RobustRandomCutForest(SerializableMixin, base.AnomalyDetector):
     def learn_many(self, X: Any) -> None:
         """`learn_one` for each row of an array or data frame."""
         with self._lock:
-            for channels, table in read_runs(X, self._bound.channels):
+            for channels, table, _ in read_timed_runs(X, self._bound.channels):
                 while table.size:
                     if channels is self._bound.channels:
                         count = insert_points(self._bound.forest, table[:_ROWS_PER_CALL])

@@ -90,7 +90,9 @@ def merge_outcomes(
 ) -> Results:
     """Restore the order of the rows and call the callbacks. Raises DeviceError for rejections."""
     row_count = sum(map(len, partition.row_indices.values()))
-    columns: list[Any] = [np.full(row_count, value) for value in _REJECTED_RESULT]
+    columns: dict[str, Any] = {
+        name: np.full(row_count, value) for name, value in _REJECTED_RESULT._asdict().items()
+    }
     incident_ids = np.full(row_count, -1)
     alarms, events, incidents, errors = [], [], [], {}
     for key, rows in partition.row_indices.items():
@@ -99,7 +101,7 @@ def merge_outcomes(
             errors[key] = outcome
             continue
         results = outcome.results
-        for merged_column, column in zip(columns, results, strict=True):
+        for merged_column, column in zip(columns.values(), results, strict=True):
             merged_column[rows] = column
         incident_ids[rows] = results.incident_id
         alarms += [(int(rows[row]), explanation) for row, explanation in outcome.explanations]
@@ -110,7 +112,7 @@ def merge_outcomes(
             incidents.append((first_row, key, incident))
     incidents.sort(key=lambda item: item[0])
     merged_results = Results(
-        *columns,
+        **columns,
         source=FrameSource.from_table(partition.source),
         incident_id=incident_ids,
         incidents=[incident for _, _, incident in incidents],

@@ -18,7 +18,7 @@ from streamrrcf.persistence.base import SerializableMixin
 from streamrrcf.persistence.state_reader import State, StateReader
 from streamrrcf.samples.channels import Channels, Sample
 from streamrrcf.samples.matching import read_matching
-from streamrrcf.samples.tables import read_runs, read_table
+from streamrrcf.samples.tables import read_table, read_timed_runs
 from streamrrcf.thresholds.rules import Method, Rule
 
 
@@ -112,7 +112,7 @@ class IsolationForest(SerializableMixin, base.AnomalyDetector):
 
     def learn_many(self, X: Any) -> None:
         """`learn_one` for each row, without the refits that a later one would replace."""
-        for channels, table in read_runs(X, self._channels):
+        for channels, table, _ in read_timed_runs(X, self._channels):
             if len(table):
                 self._channels = channels
                 self._learn_rows(table)

@@ -8,6 +8,8 @@ No cut lies outside the training range. A value that does is isolated at depth 1
 gap / (gap + range), which is that of a cut through the extended range falling in the gap.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamrrcf._typing import Float32Array, FloatArray, IntArray, StructArray, StructScalar
@@ -22,6 +24,14 @@ LOW, HIGH, RANGE = range(3)  # the rows of `bounds`
 TREE_DTYPE = np.dtype([("stream", np.uint64), ("root_index", np.uint32)], align=True)
 # A node that is being grown: its points are `order[start:end]`.
 SPAN_DTYPE = np.dtype([("start", np.uint32), ("end", np.uint32), ("depth", np.uint32)])
+
+
+class TreeArrays(NamedTuple):
+    roots: IntArray
+    nodes: StructArray
+    height: int  # the depth limit
+    frame: FloatArray  # see `forest/coordinates.py`
+    bounds: FloatArray  # the training range, relative to the origin
 
 
 @inlined
@@ -125,16 +135,10 @@ def _apply_range_excess(depth: float, point: Float32Array, bounds: FloatArray) -
 
 @kernel
 def compute_mean_depth(
-    roots: IntArray,
-    nodes: StructArray,
-    height: int,
-    frame: FloatArray,
-    bounds: FloatArray,
-    values: FloatArray,
-    point: Float32Array,
-    node_indices: IntArray,
+    trees: TreeArrays, values: FloatArray, point: Float32Array, node_indices: IntArray
 ) -> float:
     """One row's mean path length. All trees advance together, so their loads overlap."""
+    roots, nodes, height, frame, bounds = trees
     write_coordinates(values, frame, point)
     for tree in range(len(roots)):
         node_indices[tree] = roots[tree]
@@ -149,17 +153,14 @@ def compute_mean_depth(
 
 @batch_kernel
 def compute_mean_depths(
-    roots: IntArray,
-    nodes: StructArray,
-    height: int,
-    frame: FloatArray,
-    bounds: FloatArray,
+    trees: TreeArrays,
     table: FloatArray,
     points: Float32Array,
     node_indices: IntArray,
     depths: FloatArray,
 ) -> None:
     """Fill zeroed `depths`. A block of rows takes one tree at a time, which then stays in cache."""
+    roots, nodes, height, frame, bounds = trees
     for first in range(0, len(table), len(points)):
         block = depths[first : first + len(points)]
         for row in range(len(block)):
@@ -176,19 +177,13 @@ def compute_mean_depths(
 
 
 @batch_kernel
-def add_path_credit(
-    roots: IntArray,
-    nodes: StructArray,
-    height: int,
-    bounds: FloatArray,
-    points: Float32Array,
-    credit: FloatArray,
-) -> None:
+def add_path_credit(trees: TreeArrays, points: Float32Array, credit: FloatArray) -> None:
     """Add to `credit[row, dimension]` the expected steps that cuts there save on the row's paths.
 
     A cut from n points to m takes one step and leaves c(m) to go, where c(n) were expected. The
     steps saved outside the training range go to the dimension that is farthest outside.
     """
+    roots, nodes, height, _, bounds = trees
     for row in range(len(points)):
         probability, excess_dimension = _find_range_excess(points[row], bounds)
         for root in roots:
@@ -196,7 +191,7 @@ def add_path_credit(
             expected = compute_average_depth(
                 float(nodes[index].count[LEFT] + nodes[index].count[RIGHT])
             )
-            for _ in range(height):
+            for _depth in range(height):
                 node = nodes[index]
                 side = get_side(node, points[row])
                 if node.child[side] == index:

@@ -9,6 +9,7 @@ from streamrrcf._typing import Float32Array, FloatArray, IntArray, StructArray
 from streamrrcf.forest.coordinates import MAX_COORDINATE, ORIGIN, write_points
 from streamrrcf.forest.trees import LEFT, RIGHT, compute_average_depth, create_node_dtype
 from streamrrcf.isolation import kernels
+from streamrrcf.jit.entry_points import call_kernel
 from streamrrcf.jit.rng import create_rng_states
 from streamrrcf.persistence.state_reader import State, StateReader
 
@@ -34,15 +35,12 @@ class IsolationTrees:
         background: FloatArray,
         extremes: Float32Array,
     ) -> None:
-        self._roots, self._nodes, self._size, self._frame = roots, nodes, size, frame
-        self.n_channels = frame.shape[1]
-        self.background = self.fill_missing(background)
-        self._extremes = extremes
         low, high = extremes.astype(np.float64)
         ranges = np.maximum(high - low, _ROUNDING * np.abs(frame[ORIGIN]))
-        self._bounds = np.array([low, high, ranges])
-        self._height = _get_height(size)
-        self._arrays = roots, nodes, self._height, frame, self._bounds  # as the kernels take them
+        bounds = np.array([low, high, ranges])
+        self._arrays = kernels.TreeArrays(roots, nodes, _get_height(size), frame, bounds)
+        self._size, self._extremes, self.n_channels = size, extremes, frame.shape[1]
+        self.background = self.fill_missing(background)
         self._average_depth: float = compute_average_depth.py_func(size)  # type: ignore[attr-defined]
         self._point = np.empty(self.n_channels, np.float32)
         self._node_indices = np.empty_like(roots)
@@ -75,10 +73,12 @@ class IsolationTrees:
 
     def fill_missing(self, table: FloatArray) -> FloatArray:
         table = table[:, : self.n_channels]
-        return np.where(np.isfinite(table), table, self._frame[ORIGIN])
+        return np.where(np.isfinite(table), table, self._arrays.frame[ORIGIN])
 
     def compute_depth(self, values: FloatArray) -> float:
-        return kernels.compute_mean_depth(*self._arrays, values, self._point, self._node_indices)
+        """`values` must be contiguous."""
+        arguments = self._arrays, values, self._point, self._node_indices
+        return call_kernel(kernels.compute_mean_depth, self._arrays.nodes.dtype, *arguments)
 
     def compute_depths(self, table: FloatArray, n_jobs: int = 1) -> FloatArray:
         depths = np.zeros(len(table))
@@ -86,7 +86,7 @@ class IsolationTrees:
         def compute_chunk(rows: slice) -> None:
             points = np.empty((_BLOCK_ROWS, self.n_channels), np.float32)
             indices = np.empty(_BLOCK_ROWS, np.uint32)
-            kernels.compute_mean_depths(*self._arrays, table[rows], points, indices, depths[rows])
+            kernels.compute_mean_depths(self._arrays, table[rows], points, indices, depths[rows])
 
         run_in_chunks(compute_chunk, len(table), n_jobs)
         return depths
@@ -100,23 +100,22 @@ class IsolationTrees:
 
     def compute_path_credit(self, table: FloatArray, max_trees: int | None) -> FloatArray:
         credit = np.zeros(table.shape)
-        points = _convert_to_points(table, self._frame)
-        kernels.add_path_credit(
-            self._roots[:max_trees], self._nodes, self._height, self._bounds, points, credit
-        )
+        points = _convert_to_points(table, self._arrays.frame)
+        arrays = self._arrays._replace(roots=self._arrays.roots[:max_trees])
+        kernels.add_path_credit(arrays, points, credit)
         return credit
 
     def get_state(self) -> State:
         return {
             "size": self._size,
-            "medians": self._frame[ORIGIN],
+            "medians": self._arrays.frame[ORIGIN],
             "typical": self.background,
             "extremes": self._extremes,
-            "roots": self._roots,
-            "cuts": self._nodes["cut"].copy(),
-            "dimensions": self._nodes["dimension"].copy(),
-            "left_children": self._nodes["child"][:, LEFT].astype(np.uint32),
-            "counts": self._nodes["count"].astype(np.uint32),
+            "roots": self._arrays.roots,
+            "cuts": self._arrays.nodes["cut"].copy(),
+            "dimensions": self._arrays.nodes["dimension"].copy(),
+            "left_children": self._arrays.nodes["child"][:, LEFT].astype(np.uint32),
+            "counts": self._arrays.nodes["count"].astype(np.uint32),
         }
 
     @classmethod

@@ -55,7 +55,7 @@ def define_intrinsic(result: Any, *parameter_types: Any) -> Callable[[Callable[.
             result_type = result if isinstance(result, types.Type) else result(*argument_types)
             return result_type(*(declared or actual for declared, actual in pairs)), generate
 
-        function = intrinsic(resolve_types)
+        function: Any = intrinsic(resolve_types)
         function.__wrapped__ = emit  # the kernel cache follows it
         return function
 

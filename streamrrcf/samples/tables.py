@@ -81,19 +81,15 @@ def split_time_column(
     return channels, rows, time
 
 
-def read_runs(table: Any, channels: Channels) -> list[tuple[Channels, FloatArray]]:
-    """As `read_table`, but a list of dicts is split at each row that has a new key.
+def read_timed_runs(table: Any, channels: Channels, t: Any = None) -> list[TimedTable]:
+    """As `read_timed_table`, but a list of dicts is split at each row that has a new key.
 
     Examples
     --------
-    >>> [run[0].names for run in read_runs([{"a": 1}, {"a": 2}, {"b": 3}], Channels())]
+    >>> runs = read_timed_runs([{"a": 1}, {"a": 2}, {"b": 3}], Channels())
+    >>> [run.channels.names for run in runs]
     [('a',), ('a', 'b')]
     """
-    return [run[:2] for run in read_timed_runs(table, channels)]
-
-
-def read_timed_runs(table: Any, channels: Channels, t: Any = None) -> list[TimedTable]:
-    """As `read_runs`, with the times."""
     if not is_list_of_dicts(table):
         return [read_timed_table(table, channels, t)]
     runs: list[tuple[Channels, list[FloatArray]]] = []

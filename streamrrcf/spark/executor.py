@@ -46,7 +46,7 @@ class ScoringTask:
         )
         for key, key_chunks in groupby(chunks, itemgetter(0)):
             if key is None:
-                yield from (self._skip_rows(rows, is_late=False) for _, rows in key_chunks)
+                yield from (self._create_output(rows, late=False) for _, rows in key_chunks)
             else:
                 yield from self._score_chunks(rows for _, rows in key_chunks)
 
@@ -58,7 +58,7 @@ class ScoringTask:
             state.remove()
             return
         if not isinstance(key[0], str):  # pandas converts null to None or NaN
-            yield from (self._skip_rows(frame, is_late=False) for frame in frames)
+            yield from (self._create_output(frame, late=False) for frame in frames)
             return
         rows = pandas.concat(frames, ignore_index=True).sort_values("time")
         if not rows["time"].is_unique:  # so that the order of arrival has no effect
@@ -69,7 +69,7 @@ class ScoringTask:
             parse_float = Decimal if self.time_type == "decimal" else float
             is_late = rows["time"] < json.loads(last_time_json, parse_float=parse_float)
             if is_late.any():
-                yield self._skip_rows(rows[is_late], is_late=True)
+                yield self._create_output(rows[is_late], late=True)
                 rows = rows[~is_late]
         else:
             detector = StreamRRCF(**self.detector_params)
@@ -142,9 +142,6 @@ class ScoringTask:
             case "date":
                 return times.to_numpy().astype("M8[D]")
         return times.to_numpy(np.float64)
-
-    def _skip_rows(self, rows: Any, is_late: bool) -> Any:
-        return self._create_output(rows, late=is_late)
 
     def _create_output(self, rows: Any, **result_columns: Any) -> Any:
         # `take` merges the chunks of a concatenated Arrow column, which PySpark rejects.
