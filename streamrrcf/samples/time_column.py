@@ -1,9 +1,11 @@
 """The rule for which column is the time, in files, messages, data frames and dicts."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping
 from decimal import Decimal
 from enum import IntEnum, auto
+from itertools import filterfalse
 from numbers import Real
 from typing import Any, Literal
 
@@ -76,10 +78,14 @@ def find_time_name(columns: Mapping[Hashable, Any], is_index: bool = False) -> H
 def _get_cell_kind(cells: Any) -> CellKind:
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "f":
         return "other" if np.isfinite(cells).any() else "empty"
-    cell = next((cell for cell in cells if cell is not None), None)
+    cell = next(filterfalse(_is_missing, cells), None)
     if isinstance(cell, DURATION_TYPES):
         return "duration"
     return "date" if is_datetime(cell) else "empty" if cell is None else "other"
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _select_numbers(cells: Any) -> FloatArray:

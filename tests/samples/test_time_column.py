@@ -148,6 +148,13 @@ def test_other_index_is_not_the_time(index):
     assert read_timed_table(pd.DataFrame({"flow": FLOW}, index), Channels()).times is None
 
 
+def test_index_of_dates_is_the_time_if_its_first_value_is_missing():
+    frame = pd.DataFrame({"flow": FLOW}, pd.Index([np.nan, *DAYS.date[1:]]))
+    seconds = read_timed_table(frame, Channels()).times.seconds
+    assert np.isnan(seconds[0])
+    assert seconds[1:].tolist() == [day.timestamp() for day in DAYS[1:]]
+
+
 def test_time_column_precedes_an_index_of_durations():
     frame = pd.DataFrame({"when": DAYS, "flow": FLOW}, DAYS - DAYS[0])
     assert read_timed_table(frame, Channels()).times.seconds.tolist() == SECONDS.tolist()
