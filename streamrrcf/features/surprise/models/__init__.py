@@ -1,0 +1,1 @@
+"""Models of what a channel is expected to read. Each owns its record, and knows no other."""
