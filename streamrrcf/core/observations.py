@@ -5,7 +5,6 @@ from streamrrcf.persistence.records import Flag, Float, Int, Record
 
 SPIKE, SHIFT, DRIFT, VARIANCE, FLATLINE, PATTERN, CORRELATION, SILENCE = range(len(INCIDENT_KINDS))
 KIND_COUNT = SILENCE  # the kinds that features can indicate
-INDEPENDENT_DEVIATION = 1.5  # above this, a channel that departs later opens its own incident
 
 # One channel in the next sample. It is never saved.
 OBSERVATION = Record(

@@ -52,8 +52,7 @@ class _BoundFrontend:
     def __init__(self, frontend: Frontend) -> None:
         self.frontend, self.channels, self.encoder = frontend, frontend.channels, frontend.encoder
         header = frontend.encoder.header
-        self.score, self.needs_capacity = header["score"].data, header["needs_capacity"].data
-        self.score_offset, self.score_gain = header["score_offset"].data, header["score_gain"].data
+        self.score, self.score_cap = header["score"].data, header["score_cap"].data
         self.sample_count: Sequence[int] = frontend.clock["sample_count"].data
         self.buffer_counts = frontend.encoder.buffer.counts.data
 
@@ -196,7 +195,7 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
     def _read(self, x: Any, t: Any) -> tuple[_BoundFrontend, float, float]:
         """Return the frontend with any new keys and a free row, and the sample's time."""
         bound = self._bound
-        if bound.buffer_counts[LENGTH] == len(bound.encoder.buffer.tags) or bound.needs_capacity[0]:
+        if bound.buffer_counts[LENGTH] == len(bound.encoder.buffer.tags):
             self._bound = bound = _BoundFrontend(bound.frontend.with_capacity())
         channels, values = bound.channels.read(x)
         seconds, zone = read_time(channels.get_time(x) if t is None else t)
@@ -210,7 +209,7 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
                 score = self.detector.score_values(bound.encoder.point)
             else:
                 score = self.detector.score_one(bound.to_dict(bound.encoder.point))
-            bound.score[0] = score = float(bound.score_offset[0] + bound.score_gain[0] * score)
+            bound.score[0] = score = float(min(score, bound.score_cap[0]))
         return score
 
     def _update(self, x: Any, t: Any, action: LearningAction) -> None:
@@ -246,10 +245,14 @@ class WindowedDetector(SerializableMixin, base.AnomalyDetector):
         with self._lock:
             return self._bound.frontend.get_state() | {
                 "is_accept_requested": self._is_accept_requested,
+                "can_accept": self.config.accept_after is not None,
             }
 
     def load_state(self, reader: StateReader) -> None:
-        self._bound = _BoundFrontend(self._bound.frontend.with_state(reader))
+        frontend = self._bound.frontend
+        if not reader.read_value("can_accept", bool):  # `accept_jumps=False` of earlier releases
+            frontend = frontend.with_config(dataclasses.replace(self.config, accept_after=None))
+        self._bound = _BoundFrontend(frontend.with_state(reader))
         self._is_accept_requested = reader.read_value("is_accept_requested", bool)
 
     @classmethod

@@ -90,7 +90,7 @@ def compute_observations(*types: Any) -> Any:
 
 @_dispatch
 def compute_point(*types: Any) -> Any:
-    """(encoder) -> score offset and gain: fill `encoder.point`, without the dismissed channels."""
+    """(encoder) -> score cap: fill `encoder.point`, without the dismissed channels."""
     is_surprise = types[0].instance_class is SurpriseEncoder
     return (surprise_encoder if is_surprise else window_encoder).compute_point
 

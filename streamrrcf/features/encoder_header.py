@@ -15,14 +15,13 @@ ENCODER_HEADER = Record(
     window=Int(),
     stride=Int(),
     normalization=Int(),
-    is_calibrated=Flag(),  # whether the encoder's `score_offset` and `score_gain` apply
+    can_accept=Flag(),  # whether a lasting change becomes normal
+    is_capped=Flag(),  # whether `score_cap` applies
     uses_time=Flag(),
-    needs_capacity=Flag(),  # whether `with_channels` must enlarge the encoder before its next use
     # The next sample. `learn_one` reuses what `score_one` computed for it.
     has_memo=Flag(),
     score=Float(),  # NaN until the point is scored
-    score_offset=Float(),  # the score is this plus `score_gain` times that of the point
-    score_gain=Float(),
+    score_cap=Float(),
     is_suppressed=Flag(),  # whether a mask hides a large deviation, which must not be learned
 )
 

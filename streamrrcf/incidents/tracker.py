@@ -7,7 +7,6 @@ from streamrrcf.core.observations import (
     CORRELATION,
     DRIFT,
     FLATLINE,
-    INDEPENDENT_DEVIATION,
     KIND_COUNT,
     PATTERN,
     SHIFT,
@@ -30,6 +29,7 @@ from streamrrcf.jit.decorators import inlined
 
 JOIN_SAMPLES = 5  # channels that depart within this many samples of an alarm share its incident
 MEMBER_DEVIATION = 1.0  # above this, a channel is part of an incident
+INDEPENDENT_DEVIATION = 1.5  # above this, a channel that departs later opens its own
 ESCALATION_FACTOR = 10.0
 MIN_ALARMED_SIZE = 3.0  # in standard deviations
 _RESPONSE_DEVIATION = 0.5
@@ -86,7 +86,7 @@ def _is_independent(observation: StructScalar) -> bool:
         is_large |= (
             kind != CORRELATION and observation.kind_deviations[kind] > INDEPENDENT_DEVIATION
         )
-    return is_large and _get_deviation(observation) > INDEPENDENT_DEVIATION
+    return is_large and _get_deviation(observation) > 0
 
 
 @inlined

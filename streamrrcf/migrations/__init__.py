@@ -19,6 +19,4 @@ def migrate_state(version: int, class_name: str, state: Any) -> State:
     version_2.upgrade_state(class_name, parameters, learned)
     if class_name in ("StreamRRCF", "WindowedDetector") and parameters["features"] == "surprise":
         surprise.upgrade_state(version, parameters, learned)
-    elif class_name in ("QuantileFilter", "KSigmaFilter"):
-        surprise.upgrade_filter(parameters["detector"], learned)
     return {"parameters": parameters, "learned": learned}

@@ -1,256 +1,166 @@
-"""The default features of formats 1 and 2, rebuilt by a replay of their history.
+"""The default features of formats 1 and 2. Those of format 1 are rebuilt by a replay."""
 
-Schedules and seasonal profiles reach further back than the history, so they are merged in.
-"""
-
-import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
-from streamrrcf._typing import FloatArray, StructArray, StructScalar
+from streamrrcf._typing import FloatArray, StructArray
+from streamrrcf.core.learning_action import LearningAction
 from streamrrcf.detectors.forest import RobustRandomCutForest
-from streamrrcf.features.surprise.encoder import SurpriseEncoder
-from streamrrcf.features.surprise.limits import LIMIT
-from streamrrcf.features.surprise.models.transition_log import LOG_LENGTH, TRANSITION
-from streamrrcf.features.surprise.parameters import (
-    DAY,
-    INIT_SAMPLE_COUNT,
-    PERIOD_TOLERANCE,
-    STEP_RATIO,
-    WEEK,
+from streamrrcf.features.encoder import compute_features, compute_point
+from streamrrcf.features.moments import MAX_VALUE
+from streamrrcf.features.surprise.encoder import (
+    DIMENSION_NAMES,
+    GOLDEN_RATIO,
+    REFERENCE_DIMENSION,
+    SurpriseEncoder,
 )
-from streamrrcf.features.surprise.table import BIN_OFFSETS, FEATURE_NAMES, INDEX, IS_FORECAST_ERROR
-from streamrrcf.forest.capacity import decode_coordinates
-from streamrrcf.forest.coordinates import ORIGIN
-from streamrrcf.migrations.surprise_records import read_version_1, read_version_2
+from streamrrcf.features.surprise.learning import update_features
+from streamrrcf.features.surprise.pooling import update_pooling
+from streamrrcf.forest.serialization import get_forest_state
+from streamrrcf.jit.decorators import kernel
+from streamrrcf.persistence.layout import pack_records, parse_layout
 from streamrrcf.persistence.state_reader import State, StateReader
-from streamrrcf.pipeline.clock import COMMITTED, load_clock
-from streamrrcf.pipeline.config import PARAMETERS, DetectorConfig
-from streamrrcf.pipeline.runner import Runner
-from streamrrcf.pipeline.state import Snapshot, create_snapshot
-from streamrrcf.pipeline.step import LEARN, SAMPLE
+from streamrrcf.pipeline.config import DetectorConfig
+from streamrrcf.pipeline.state import build_forest, create_frontend
 
-_MAX_UNTIMED_ROWS, _RESCORED_COUNT = 65_536, 2048
-_RATE_TOLERANCE = 0.02  # a ratio of two channels' intervals this near an integer is one
-_MAX_IRREGULARITY = 0.1  # above it, format 2 did not keep its history aligned in time
-_MIN_VISITS, _MAX_VISITS = 3, 12  # format 2 has three, which cannot stand for many more
+# Format 1.
+_HISTORY_LENGTH, _PADDING, _INIT_COUNT, _FEATURE_COUNT = 2048, 16, 32, 10
+_MASKED_VALUE = 1e38
+_STDS_PER_SPREAD = 3.5
 
-
-class _Replay(Runner):
-    def _warn_of_unknown_channels(self) -> None:
-        """The saved detector has warned already."""
+# Format 2 has a memory image of the channels' records and then the stream's, without zero pages.
+_PAGE_WORDS = 16
+_CHANNEL_LAYOUT = (
+    "is_context:i8 sampling{last_time interval irregularity last_value last_change resolution "
+    "change_rate missing_rate collinear_rate segment_start segment_height longest_segment count:i8"
+    " missing_count:i8 off_rate_count:i8 run_length:i8 is_flatline_accepted:i8 segment_length:i8 "
+    "segment_count:i8 change_count:i8 init_buffer[16]} forecaster{ar_level ar_change ar_loss "
+    "best_index:i8 stale_lag_count:i8 level[12] slope[12] level_variance[12] covariance[12] "
+    "slope_variance[12] loss[12] lags[16] weights[16] cross_moments[16] pivots[16] moments[16,16]}"
+    " tracker{offset last_error transition_noise recent_level recent_error short_mean long_mean "
+    "slow_level baseline baseline_std current:i8 home:i8 previous_home:i8 is_home_accepted:i8 "
+    "visit_length:i8 unflagged_count:i8 is_in_transition:i8 settled_count:i8 transition{time start"
+    " first_step peak end tolerance period due_time sign:i8 duration:i8 is_scheduled:i8} "
+    "explanation{low high end tolerance cause:i8 duration:i8} states[8]{mean variance noise count "
+    "occupancy reference reference_variance reference_count longest_run run_count rest_value "
+    "longest_rest rest_total}} normalizer{anomalous_count block_index:i8 block_length:i8 "
+    "block_row:i8 features[11]{mean variance std count inflation exceedance_rate accepted_limit "
+    "recent_peak is_exceeding:i8 has_outlier:i8 clean_count:i8 limit[2] block_peak[2] tail[2] "
+    "tail_ratio[2] margin[2] block_peaks[2,32]:f4}} regression{mean value residual_std context_std"
+    " residual_mean covariance[64] weights[64] context_weights[64]} schedules{next_due_time "
+    "expected_level kept_count missed_count transition_count:i8 violation_rows_left:i8 "
+    "transitions[32]{time start first_step peak end tolerance period due_time sign:i8 duration:i8 "
+    "is_scheduled:i8} daily_events[48]{occurred_days:i8 observed_days:i8 has_occurred:i8 "
+    "transition{time start first_step peak end tolerance period due_time sign:i8 duration:i8 "
+    "is_scheduled:i8}}} seasonal_profile{origin residual_mean seasons[2]{total loss level "
+    "level_loss count bin_index:i8 sample_count:i8} bins[432,3]:f4} matrix_profile{origin "
+    "long_distance mask_rate count:i8 masked_count:i8 best_lag:i8 mask_lag:i8 muted_count:i8 "
+    "short_distances[2048]:f4 medium_distances[2048]:f4 long_distances[16384]:f4 history[16400]:f4"
+    " unmasked_history[512]:f4}"
+)
+_STREAM_LAYOUT = (
+    "log_channel_count first_change_count deferred_count window:i8 can_accept:i8 has_calendar:i8 "
+    "regression_count:i8 context_jump_age:i8 pooling{mean_evidence memory tail_factor count:i8 "
+    "background[14] block_peaks[32]:f4}"
+)
 
 
 def upgrade_state(version: int, parameters: State, learned: State) -> None:
     """Convert both dicts in place. All but the default features are in format 3 already."""
-    reader, wrapped = StateReader(learned, "state.learned"), parameters.get("detector")
-    # A `WindowedDetector` has the forest's parameters in the detector that it wraps.
-    settings = wrapped._get_params() if isinstance(wrapped, RobustRandomCutForest) else {}
-    settings = {
-        name: value for name, value in (settings | parameters).items() if name in PARAMETERS
-    }
-    config = DetectorConfig(**settings)
-    config = dataclasses.replace(config, seed=config.seed or 0, warm_up=DetectorConfig.warm_up)
-    snapshot, now = create_snapshot(config), load_clock(reader)[COMMITTED]
-    names = snapshot.frontend.channels.with_state(reader.read_group("channels"))
-    encoder, count = reader.read_group("encoder"), len(names.names)
-    sample_count = encoder.read_group("counters").read_int("sample_count")
-    old_channels, histories = (
-        read_version_1(encoder, count, now["time"])
-        if version == 1
-        else read_version_2(encoder, count)
+    reader = StateReader(learned, "state.learned")
+    encoder = reader.read_group("encoder")
+    count = len(reader.read_group("channels").read_value("names", list))
+    if version == 2:
+        channels, stream = _read_version_2(encoder.read_group("features"), count)
+        learned["encoder"]["channel_states"] = pack_records(channels, _CHANNEL_LAYOUT)
+        learned["encoder"]["stream_state"] = pack_records(stream, _STREAM_LAYOUT)
+        return
+    end_time = encoder.read_group("counters").read_int("sample_count") - 1.0
+    tracks = encoder.read_group("tracks")
+    learned["encoder"] |= _replay_version_1(tracks, count, parameters["window"], end_time)
+    # The forest has learned points with the dimensions of other features.
+    if "detector" in parameters:
+        parameters["detector"] = _retrain_detector(parameters["detector"])
+    else:
+        config = DetectorConfig(**parameters)
+        forest = build_forest(config, _create_neutral_points(config.tree_size))
+        learned["forest"] = get_forest_state(forest)
+
+
+def _read_version_2(reader: StateReader, count: int) -> tuple[StructArray, StructArray]:
+    """Return the records of the channels and of the stream."""
+    channel_dtype, stream_dtype = parse_layout(_CHANNEL_LAYOUT), parse_layout(_STREAM_LAYOUT)
+    stream_offset = count * channel_dtype.itemsize
+    page_count = (stream_offset + stream_dtype.itemsize) // (8 * _PAGE_WORDS) + 1
+    page_mask = reader.read_array("page_mask", np.uint8, (math.ceil(page_count / 8),))
+    is_used = np.unpackbits(page_mask, count=page_count).astype(bool)
+    pages = np.zeros((page_count, _PAGE_WORDS), np.int64)
+    pages[is_used] = reader.read_array("pages", np.int64, (int(is_used.sum()), _PAGE_WORDS))
+    return np.ndarray(count, channel_dtype, pages), np.ndarray(
+        1, stream_dtype, pages, stream_offset
     )
 
-    snapshot = snapshot.with_channels(names, np.zeros(count))
-    state = _replay_histories(snapshot, old_channels, histories, now).get_state()
-    learned["encoder"] = state["encoder"]
-    learned["encoder"]["counters"]["sample_count"] = sample_count
-    if wrapped is not None:
-        parameters["detector"] = _retrain_detector(wrapped, state["forest"], config.tree_size)
-        return
-    learned["forest"], counters = state["forest"], reader.read_group("threshold").fields["counters"]
-    if counters["score_count"]:  # otherwise it is still in warm-up
-        learned["threshold"] = state["threshold"]
-        learned["threshold"]["counters"] |= {
-            key: counters[key] for key in ("sample_count", "elapsed")
-        }
+
+def _create_neutral_points(count: int) -> FloatArray:
+    """Return points of samples with no deviation, for a forest that must be ready at once."""
+    points = np.zeros((count, len(DIMENSION_NAMES)))
+    points[:, REFERENCE_DIMENSION] = np.arange(count) * GOLDEN_RATIO % 1
+    return points
 
 
-def upgrade_filter(detector: Any, learned: State) -> None:
-    """Replace a filter's scores in place, if they came from the default features."""
-    inner = detector
-    while not hasattr(inner, "config") and hasattr(inner, "detector"):
-        inner = inner.detector
-    if getattr(getattr(inner, "config", None), "features", None) != "surprise":
-        return
-    frontend = inner._bound.frontend if hasattr(inner, "detector") else inner._snapshot.frontend
-    features = frontend.encoder.features
-    profiles, length = features.channels["matrix_profile"], features.history.long_distances.shape[1]
-    lags = np.arange(min(profiles["count"].max(initial=0), _RESCORED_COUNT), 0, -1)[:, np.newaxis]
-    rows = features.history.values[np.arange(len(profiles)), (lags - profiles["count"]) % length]
-    clone, scores = detector.clone(), []
-    for row in np.where(lags <= profiles["count"], rows + profiles["origin"], np.nan).tolist():
-        sample = dict(zip(frontend.channels.names, row, strict=True))
-        scores.append(clone.score_one(sample))
-        clone.learn_one(sample)
-    threshold = learned["threshold"]
-    # The first scores are those of an untrained detector.
-    window = np.array(scores[len(scores) // 4 :][::-1][: len(threshold["scores"])][::-1])
-    mean = float(window.sum()) / max(len(window), 1)
-    squares = float(((window - mean) ** 2).sum())
-    threshold["counters"] |= {"score_count": len(window), "mean": mean, "squares": squares}
-    threshold["scores"], threshold["counters"]["peak_squares"] = window, squares
-
-
-def _replay_histories(
-    snapshot: Snapshot, old_channels: StructArray, histories: list[FloatArray], now: StructScalar
-) -> Snapshot:
-    times, rows = _align_histories(old_channels, histories, now)
-    if not len(rows):
-        return snapshot
-    samples, replay = SAMPLE.create(len(rows)), _Replay(snapshot)
-    if now["has_time"]:
-        samples["seconds"], samples["zone"] = times, 0.0
-    else:
-        snapshot.frontend.clock["time"] = times[0]
-    # Earlier transitions enter the log once it has started, so that the replay expects theirs.
-    for part in slice(2 * INIT_SAMPLE_COUNT), slice(2 * INIT_SAMPLE_COUNT, None):
-        replay._run(rows[part], samples[part], LEARN)
-        encoder = replay._get_snapshot().frontend.encoder
-        assert isinstance(encoder, SurpriseEncoder)
-        channels, end_time = encoder.features.channels, times[: part.stop][-1]
-        for channel, old in zip(channels, old_channels, strict=True):
-            _merge_transitions(channel["transitions"]["log"], old, now["origin"], end_time)
-    for channel, old in zip(channels, old_channels, strict=True):
-        channel["sampling"]["last_time"] = old["last_time"]
-        _merge_seasons(channel, old)
-        if old["irregularity"] > _MAX_IRREGULARITY:  # the replay's even times inflate its errors
-            channel["sampling"]["irregularity"] = old["irregularity"]
-            for feature in np.flatnonzero(IS_FORECAST_ERROR):
-                channel["bins"][BIN_OFFSETS[feature] : BIN_OFFSETS[feature + 1]] = 0
-                channel["limits"][feature], channel["histograms"][feature] = LIMIT.create(2), 0
-    return replay._get_snapshot()
-
-
-def _align_histories(
-    channels: StructArray, histories: list[FloatArray], now: StructScalar
-) -> tuple[FloatArray, FloatArray]:
-    """Return times on the fastest channel's grid, and (times, channels) readings or NaN."""
-    intervals, end_time = channels["interval"], channels["last_time"].max(initial=-np.inf)
-    unit = min(intervals[intervals > 0], default=1.0) if now["has_time"] else 1.0
-    ratios = np.maximum(intervals / unit, 1.0)
-    ratios = np.where(abs(ratios - ratios.round()) < _RATE_TOLERANCE, ratios.round(), ratios)
-    ages = [
-        np.round((end_time - last_time) / unit + ratio * np.arange(len(history)))
-        for last_time, ratio, history in zip(channels["last_time"], ratios, histories, strict=True)
-    ]
-    row_ages = np.unique(np.concatenate([[], *ages]))
-    if not now["has_time"]:  # the clock counts rows, so empty ones are needed too
-        row_ages = np.arange(min(row_ages.max(initial=-1) + 1, _MAX_UNTIMED_ROWS))
-    rows = np.full((len(row_ages) + 1, len(channels)), np.nan)  # the last row takes older readings
-    for index, history in enumerate(histories):
-        rows[np.searchsorted(row_ages, ages[index]), index] = history
-    return end_time - unit * row_ages[::-1], rows[:-1][::-1].copy()
-
-
-def _convert_transitions(old: StructArray) -> StructArray:
-    names = {"sign", "time", "origin", "first_step", "peak", "end", "duration", "is_scheduled"}
-    entries = TRANSITION.create(len(old), **{name: old[name] for name in names | {"period"}})
-    entries["is_lasting"] = (abs(old["end"] - old["origin"]) > old["tolerance"]) & (old["sign"] % 2)
-    entries["jump_count"] = 1
-    return entries
-
-
-def _expand_daily_events(events: StructArray) -> StructArray:
-    """Return a transition for each day on which a recurring event occurred."""
-    days = np.arange(3 * int(WEEK / DAY) + 1)  # before the next due time
-    masks = (events["occurred_days"] | events["has_occurred"])[:, np.newaxis]
-    has_occurred = (masks >> days & 1 != 0) & (np.bitwise_count(masks) > 1)
-    index, day = np.nonzero(has_occurred)
-    entries = _convert_transitions(events["transition"][index])
-    entries["time"] = events["transition"]["due_time"][index] - day * DAY
-    # An entry is due again if it is the latest of an unbroken daily or weekly series.
-    series, is_latest = masks[index, 0] >> day, day == has_occurred.argmax(axis=1)[index]
-    is_daily = np.isin(series & 0x7F, (0x1F, 0x3F, 0x7F)) & (series & (series + 1) & 0xFF == 0)
-    is_weekly = (series >> 7 & series >> 14 & 1 != 0) & ~is_daily
-    entries["period"] = np.where(is_daily, DAY * is_latest, WEEK * is_weekly)
-    entries["is_scheduled"] = is_daily | is_weekly
-    return entries
-
-
-def _merge_transitions(
-    log: StructScalar, old: StructScalar, origin: float, end_time: float
-) -> None:
-    """Add the saved transitions up to `end_time` that the replay did not find."""
-    recent = _convert_transitions(old["transitions"])
-    recent = recent[recent["time"] >= origin]  # any others are in sample counts, before a calendar
-    entries = log["entries"][: 0 if old["irregularity"] > _MAX_IRREGULARITY else None].copy()
-    for saved, period in (recent, 0.0), (_expand_daily_events(old["daily_events"]), DAY):
-        new, known = saved[:, np.newaxis], entries
-        is_same = (
-            abs(new["time"] - known["time"]) <= 2 * old["interval"] + PERIOD_TOLERANCE * period
-        )
-        is_same &= (new["sign"] == known["sign"]) & (
-            STEP_RATIO * known["first_step"] > new["first_step"]
-        )
-        for name in "period", "is_scheduled":
-            entries[name] = np.where(
-                known[name], known[name], (is_same * new[name]).max(0, initial=0)
-            )
-        entries = np.concatenate((entries, saved[~is_same.any(axis=1)]), dtype=entries.dtype)
-    entries = entries[(entries["sign"] != 0) & (entries["time"] <= end_time)]
-    if not len(entries):
-        return
-    # Evict as the log does. It is complete only since the latest large entry that it lacks.
-    ages = end_time - entries["time"] + 1
-    entries = entries[np.argsort(-abs(entries["peak"] - entries["origin"]) / ages)]
-    entries, evicted = np.sort(entries[:LOG_LENGTH], order="time"), entries[LOG_LENGTH:]
-    is_large = 2 * evicted["first_step"] > np.median(entries["first_step"])
-    start_time = min(log["start_time"], entries["time"][0])
-    log["start_time"] = evicted["time"][is_large].max(initial=start_time)
-    entries["period"] *= entries["time"] + entries["period"] > end_time
-    lasting = np.flatnonzero(entries["is_lasting"])
-    entries["stay"][lasting[:-1]] = np.diff(entries["time"][lasting])
-    log["entries"] = TRANSITION.select(entries, np.arange(len(entries)), LOG_LENGTH)
-    log["latest_index"] = max(lasting, default=LOG_LENGTH - 1)
-    log["next_due_time"] = end_time
-
-
-def _merge_seasons(channel: StructScalar, old: StructScalar) -> None:
-    """Replace the bins that the replay visited less often, or at wrong times."""
-    profiles = np.split(old["bins"].astype(float), [96])  # daily and weekly
-    for feature, period, visits, season in zip(
-        (INDEX.daily_residual, INDEX.weekly_residual),
-        (DAY, WEEK),
-        profiles,
-        old["seasons"],
-        strict=True,
-    ):
-        bins = channel["bins"][BIN_OFFSETS[feature] : BIN_OFFSETS[feature + 1]]
-        # Each new bin takes the old ones at its first and its third quarter.
-        positions = (np.arange(len(bins))[:, np.newaxis] + [0.25, 0.75]) * len(visits) / len(bins)
-        visits = np.ma.masked_equal(visits[positions.astype(int)].reshape(len(bins), -1), 0)
-        center = old["seasonal_origin"] + np.ma.median(visits, axis=1).filled(0)
-        scale = np.hypot(np.maximum(visits.std(axis=1).filled(0), season["loss"]), channel["noise"])
-        count = visits.count(axis=1) / 2
-        total = np.clip(season["count"] * old["interval"] / period, _MIN_VISITS, _MAX_VISITS)
-        count[count == _MIN_VISITS] = total
-        is_wrong = abs(bins["center"] - center) > STEP_RATIO * scale
-        is_replaced = (count > 0) & (
-            is_wrong | (bins["count"] < np.minimum(count - 1, _MIN_VISITS))
-        )
-        for name, values in ("center", center), ("scale", scale), ("count", count):
-            bins[name][is_replaced] = values[is_replaced]
-
-
-def _retrain_detector(detector: Any, forest: State, min_count: int) -> Any:
+def _retrain_detector(detector: Any) -> Any:
     detector = detector.clone()
-    points = decode_coordinates(forest["trees"]["points"]) + forest["frame"][ORIGIN]
-    for index in range(max(len(points), min_count) if points.size else 0):
-        point = points[index % len(points)]
+    for point in _create_neutral_points(getattr(detector, "tree_size", DetectorConfig.tree_size)):
         if isinstance(detector, RobustRandomCutForest):
             detector.learn_values(point)
         else:
-            detector.learn_one(dict(zip(FEATURE_NAMES, point.tolist(), strict=True)))
+            detector.learn_one(dict(zip(DIMENSION_NAMES, point.tolist(), strict=True)))
     return detector
+
+
+def _replay_version_1(tracks: StateReader, count: int, window: int, end_time: float) -> State:
+    """Return the encoder's state after the saved history. `end_time` counts samples."""
+    frontend = create_frontend(DetectorConfig(window), len(DIMENSION_NAMES))
+    frontend = frontend.with_channels(
+        frontend.channels.with_channels(range(count)), np.zeros(count)
+    )
+    encoder = frontend.encoder
+    assert isinstance(encoder, SurpriseEncoder)
+    _replay(encoder, _read_history(tracks, count), end_time)
+    channels = encoder.channel_states
+
+    # The saved spread covers more than the history. It applies if there was only one state.
+    spreads = tracks.read_array("spreads", np.float64, (count, _FEATURE_COUNT))[:, 0]
+    variances = (spreads.clip(0, MAX_VALUE) / _STDS_PER_SPREAD) ** 2
+    states, homes = channels["tracker"]["states"], (np.arange(count), channels["tracker"]["home"])
+    is_only_state = states["occupancy"][homes] > 0.9 * states["occupancy"].sum(axis=1)
+    states["variance"][homes] = np.maximum(states["variance"][homes], variances * is_only_state)
+    return encoder.get_state()
+
+
+def _read_history(tracks: StateReader, count: int) -> FloatArray:
+    """Return (samples, channels) readings, oldest first, with NaN for anomalous and absent ones."""
+    ring = tracks.read_array("trusted", np.float32, (count, _HISTORY_LENGTH + _PADDING))
+    ages = tracks.read_array("age", np.int64, (count,))[:, np.newaxis]
+    lags = np.arange(_HISTORY_LENGTH, 0, -1)
+    relative = np.take_along_axis(ring, (lags - ages) % _HISTORY_LENGTH, axis=1)
+    readings = relative + tracks.read_array("origin", np.float64, (count,))[:, np.newaxis]
+    readings[(lags > ages) | (relative > _MASKED_VALUE)] = np.nan
+    init_buffers = tracks.read_array("first", np.float64, (count, _INIT_COUNT))
+    for index, init_count in enumerate(tracks.read_array("n_first", np.int64, (count,)).tolist()):
+        if 0 < init_count < _INIT_COUNT:
+            readings[index, -init_count:] = init_buffers[index, :init_count]
+    return np.ascontiguousarray(readings.T)
+
+
+@kernel
+def _replay(encoder: SurpriseEncoder, rows: FloatArray, end_time: float) -> None:
+    channels, stream = encoder.channel_states, encoder.stream_state[0]
+    for row in range(len(rows)):
+        time = end_time - (len(rows) - 1 - row)
+        compute_features(encoder, rows[row], time)
+        compute_point(encoder)
+        update_pooling(stream, encoder.pooled)
+        update_features(channels, stream, rows[row], time, encoder.evidence, LearningAction.LEARN)

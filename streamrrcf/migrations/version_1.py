@@ -14,7 +14,7 @@ from streamrrcf.persistence.state_reader import State, StateReader
 # The values of format 2.
 _NO_TIME, _MAX_COORDINATE, _MIN_ALARMED_SIZE = 100_000.0, 1e33, 3.0
 _OPEN, _SHIFT, _DELAYED_TAG, _DEFERRED_TAG = 1, 1, "01", "02"
-_STATS_COUNT, _SUMMARY_SIZE, _NORMALIZER_WARM_UP = 8, 10, 32
+_STATS_COUNT, _SUMMARY_SIZE, _NORMALIZER_WARM_UP, _LEARNING_DELAY = 8, 10, 32, 64
 
 
 def upgrade_state(class_name: str, parameters: State, learned: State) -> State:
@@ -94,8 +94,9 @@ def _migrate_window(parameters: State, reader: StateReader) -> State:
     window = StateReader(parameters, "state.parameters").read_int("window", 1)
     sample_count = reader.read_int("n_seen")
     if parameters.get("features") == "surprise":
-        learned_count = 0  # the replay counts anew
+        learned_count = encoder.read_int("n_learned") + _LEARNING_DELAY
         state: State = {"tracks": encoder.read_value("tracks", dict)}
+        state["buffer"] = {"tags": "", "rows": np.zeros((0, 16))}
     else:
         warm_up_count = 1 if parameters.get("normalization") == "off" else _NORMALIZER_WARM_UP
         learned_count = warm_up_count - encoder.read_int("n_unsettled", high=warm_up_count)

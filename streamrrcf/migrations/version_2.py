@@ -13,7 +13,7 @@ from streamrrcf.persistence.state_reader import State, StateReader
 def upgrade_state(class_name: str, parameters: State, learned: State) -> None:
     """Convert both dicts in place."""
     if class_name == "WindowedDetector":
-        parameters.pop("accept_jumps", None)
+        learned["can_accept"] = parameters.pop("accept_jumps", True)
     elif class_name == "StreamRRCF":
         reader = StateReader(learned, "state.learned").read_group("incidents")
         for name in "channels", "episodes":

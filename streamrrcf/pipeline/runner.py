@@ -34,7 +34,7 @@ _NO_ROWS, _NO_FORECASTS, _NO_SAMPLES = np.zeros((0, 0)), np.zeros((0, 2, 0)), SA
 _UNKNOWN_THRESHOLD = np.array([math.nan]).data
 _unpack_result = SAMPLE.create_unpacker("score", "threshold", "alarm", "missing")
 _CAPACITY_REQUESTS = (
-    step.NEEDS_FOREST_CAPACITY | step.NEEDS_ENCODER_CAPACITY | step.NEEDS_SCORE_CAPACITY
+    step.NEEDS_FOREST_CAPACITY | step.NEEDS_BUFFER_CAPACITY | step.NEEDS_SCORE_CAPACITY
 )
 _INCIDENT_EVENTS = step.HAS_CLOSED_INCIDENT | step.HAS_OPENED_INCIDENT
 

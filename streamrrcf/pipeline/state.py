@@ -55,8 +55,6 @@ class Frontend(NamedTuple):
         return self._replace(config=config).with_channels(self.channels)
 
     def with_capacity(self) -> Frontend:
-        if self.encoder.header["needs_capacity"][0]:
-            return self.with_channels(self.channels).with_capacity()
         buffer = self.encoder.buffer.with_capacity()
         return self._replace(encoder=self.encoder._replace(buffer=buffer))
 
@@ -88,6 +86,7 @@ class Frontend(NamedTuple):
     def _apply_config(self) -> Frontend:
         """Apply the mutable parameters in place, to an encoder that is not in use yet."""
         config, encoder = self.config, self.encoder
+        encoder.header["can_accept"] = config.accept_after is not None
         encoder.bounds[:] = compute_bounds(
             self.channels.names, config.direction, config.min_deviation, config.context
         )
@@ -100,7 +99,7 @@ def create_frontend(config: DetectorConfig, max_dimensions: int) -> Frontend:
         window=config.window,
         stride=config.stride,
         normalization=NORMALIZATIONS[config.normalization],
-        is_calibrated=config.is_calibrated,
+        is_capped=config.is_calibrated,
     )
     encoder = ENCODERS[config.features].create(header, config.features)
     channels = Channels(limit=encoder.get_max_channels(max_dimensions))
@@ -162,7 +161,7 @@ class Snapshot(NamedTuple):
                 forest = model.add_dimensions(forest, np.zeros(new_count))
             else:
                 forest = model.grow_capacity(forest)
-        if status & step.NEEDS_ENCODER_CAPACITY:
+        if status & step.NEEDS_BUFFER_CAPACITY:
             frontend = frontend.with_capacity()
         if status & step.NEEDS_SCORE_CAPACITY:
             threshold = threshold.with_capacity()

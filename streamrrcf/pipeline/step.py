@@ -46,7 +46,7 @@ SCORE, OBSERVE, LEARN = range(3)  # modes; OBSERVE also fills `encoder.observati
 # The bits of the returned status. The first five block the next step until Python resolves them.
 NEEDS_THRESHOLD = 1
 NEEDS_FOREST_CAPACITY = 2
-NEEDS_ENCODER_CAPACITY = 4
+NEEDS_BUFFER_CAPACITY = 4
 NEEDS_SCORE_CAPACITY = 8
 HAS_CLOSED_INCIDENT = 16
 HAS_OPENED_INCIDENT = 32
@@ -108,8 +108,8 @@ def encode_sample(
         if tracker.dismissals.shape[1]:
             compute_observations(encoder, values)
             mark_dismissed(tracker, encoder.observations, now)
-    offset, gain = compute_point(encoder)
-    header.score_offset, header.score_gain = (offset, gain) if header.is_calibrated else (0.0, 1.0)
+    score_cap = compute_point(encoder)
+    header.score_cap = score_cap if header.is_capped else math.inf
     header.score = math.nan if is_stride_end(header) else header.state.last_score
     header.has_memo = 1
 
@@ -177,8 +177,7 @@ def _find_requests(state: PipelineState) -> int:
     return int(
         NEEDS_THRESHOLD * math.isnan(state.threshold.header[0].threshold)
         | NEEDS_FOREST_CAPACITY * (buffer.counts[DUE] > 0)
-        | NEEDS_ENCODER_CAPACITY * (buffer.counts[LENGTH] == len(buffer.tags))
-        | NEEDS_ENCODER_CAPACITY * state.encoder.header[0].needs_capacity
+        | NEEDS_BUFFER_CAPACITY * (buffer.counts[LENGTH] == len(buffer.tags))
         | NEEDS_SCORE_CAPACITY * is_full(state.threshold)
         | HAS_CLOSED_INCIDENT * (state.tracker.header[0].closed_count > 0)
     )
@@ -218,9 +217,7 @@ def run_steps(
         # The scoring half
         encode_sample(clock, encoder, tracker, values, sample.seconds, sample.zone)
         if math.isnan(header.score):
-            header.score = header.score_offset + header.score_gain * score_point(
-                forest, encoder.point
-            )
+            header.score = min(score_point(forest, encoder.point), header.score_cap)
         sample.score = score = 0.0 if is_skipped else header.score
         sample.threshold = threshold_header.threshold
         is_anomaly = mode == LEARN and not is_skipped and score > sample.threshold

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.scenarios import SCENARIOS, find_failure
+from tests.detectors.scenarios import SCENARIOS, find_failure
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -11,18 +11,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from scripts.generate_state_fixtures import (
-    FIXTURE_DIRECTORY,
-    create_trained_detector,
-    generate_rows,
-    score_rows,
-)
-from streamrrcf import StateError, StreamRRCF, load
-from streamrrcf.features.surprise.state import CHANNEL, REGRESSION, STREAM
+from scripts.generate_state_fixtures import create_trained_detector, generate_rows, score_rows
+from streamrrcf import StateError, load
 from streamrrcf.loading import from_bytes
 from streamrrcf.persistence import archive as archive_module
 from streamrrcf.persistence.codec import DETECTORS
-from streamrrcf.persistence.records import Record
 
 each_class = pytest.mark.parametrize("class_name", sorted(DETECTORS))
 ROWS = generate_rows()[1][:20]
@@ -138,12 +131,10 @@ def generate_invalid_members(members):
             yield name, encode_array(array)
 
 
-@pytest.mark.parametrize("source", [*sorted(DETECTORS), "v1/StreamRRCF", "v2/StreamRRCF"])
+@each_class
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_invalid_contents_with_valid_checksums_are_rejected_or_usable(source):
-    path = FIXTURE_DIRECTORY / f"{source}.npz"
-    data = get_saved_bytes(source) if source in DETECTORS else path.read_bytes()
-    members, rejected_count, faults = read_members(data), 0, []
+def test_invalid_contents_with_valid_checksums_are_rejected_or_usable(class_name):
+    members, rejected_count, faults = read_members(get_saved_bytes(class_name)), 0, []
     for name, contents in generate_invalid_members(members):
         try:
             detector = from_bytes(build_archive(members | {name: contents}))
@@ -159,44 +150,6 @@ def test_invalid_contents_with_valid_checksums_are_rejected_or_usable(source):
                 faults.append(f"{describe_change(members, name, contents)}: {error!r:.200}")
     assert not faults, "\n".join(faults)
     assert rejected_count > 50
-
-
-def generate_range_limits(record, path=()):
-    """Each number's path, with the limits of its range and with 0."""
-    for name, field in record.fields.items():
-        if isinstance(field, Record):
-            yield from generate_range_limits(field, (*path, name))
-        else:
-            for value in sorted({field.low, field.high, max(field.low, 0)}):
-                yield (*path, name), value
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_limits_of_declared_ranges_give_valid_indices_and_scores():
-    rows, times = np.random.default_rng(0).normal(size=(1000, 3)), 900.0 * np.arange(1000)
-    rows[:, 0] = rows[:, 0].cumsum()
-    rows[:, 1:] = np.c_[rows[:, 0], np.roll(rows[:, 0], 5)] + rows[:, 1:] / 10
-    rows[::96] += 50
-    rows[810::50, 1] = np.nan
-    trained, faults = StreamRRCF(seed=0, n_trees=2), []
-    trained.process_many(rows[:800], t=times[:800])
-    record = Record(stream=STREAM, channels=CHANNEL, regressions=REGRESSION)
-    for (group, *names), value in generate_range_limits(record):
-        detector = copy.deepcopy(trained)
-        records = getattr(detector._snapshot.frontend.encoder.features, group)
-        functools.reduce(lambda array, name: array[name], names, records)[...] = value
-        try:
-            detector = from_bytes(detector.to_bytes())
-        except StateError:
-            continue
-        try:
-            # A longer batch releases the GIL, and a failed bounds check then ends the process.
-            for start in range(800, 1000, 50):
-                results = detector.process_many(rows[start:][:50], t=times[start:][:50])
-                assert not np.isnan(results.score).any(), "a score is NaN"
-        except Exception as error:
-            faults.append(f"{group}.{'.'.join(names)} = {value:g}: {error!r:.60}")
-    assert not faults, "\n".join(faults)
 
 
 def describe_change(members, name, contents):

@@ -1,108 +1,135 @@
-"""From the deviations of all channels to the forest's point, and from its score to the result.
+"""From the deviations of all channels to one point for the forest.
 
-docs/how-it-works.md has the formulas. `scripts/fit_weights.py` writes weights.json.
+The point has one dimension per feature for one channel or thousands, so a fault in one channel is
+not diluted. Its coordinates sum to `POINT_SCALE` at the default threshold.
+
+A further dimension holds weak evidence: small deviations that last, a recent anomaly, and a rare
+level. It takes up a fraction of the distance that remains to the threshold, so it ranks samples
+but cannot make one anomalous.
 """
 
-import json
 import math
-from importlib.resources import files
-from typing import Any
 
 from streamrrcf._typing import BoolArray, FloatArray, StructArray, StructScalar
-from streamrrcf.features.surprise import parameters
-from streamrrcf.features.surprise.table import FEATURE_COUNT, FEATURE_NAMES, INDEX, IS_CAPPED
+from streamrrcf.features.surprise.normalization import select_tail_and_median
+from streamrrcf.features.surprise.table import (
+    FEATURE_COUNT,
+    FEATURES,
+    LEVEL,
+    RESIDUAL,
+    SHORT_MATCH,
+    WEIGHTS,
+)
 from streamrrcf.jit.decorators import inlined
-from streamrrcf.persistence.records import Float, Record
 
-WEIGHTS_FILE = files(__package__).joinpath("weights.json")
-WEIGHTS = Record(
-    features=Float()[FEATURE_COUNT],
-    channel_growth=Float(),
-    baseline=Float(),
-    mean_size=Float(),
-    memory=Float(),
-    forest=Float(),
-)
-POOLING = Record(
-    evidence=Float(0),  # with hysteresis; 1 is about the default threshold
-    memory=Float(0, 1),  # the decaying peak of `evidence`, up to 1
-    total_size=Float(0),  # the sum over the features of log(1 + size^4) / 4
-    mean_size=Float(0),  # over a window
-    baseline=Float(0),  # that feature's term of `total_size`
-)
+POINT_NAMES = (*(feature.name for feature in FEATURES), "weak_evidence")
+WEAK_EVIDENCE = FEATURE_COUNT
+POINT_SCALE = 0.14
 
+# `pooled` has each feature's squared deviation, and then these values of the sample.
+_MEAN_EVIDENCE, _MEMORY, _COMBINED = range(FEATURE_COUNT, FEATURE_COUNT + 3)
+POOLED_SIZE = FEATURE_COUNT + 3
 
-def create_weights(fitted: dict[str, Any]) -> StructArray:
-    """A feature that has not been fitted yet has the prior weight."""
-    features = [fitted["features"].get(name, parameters.PRIOR_WEIGHT) for name in FEATURE_NAMES]
-    return WEIGHTS.create(**fitted | {"features": features})
+_LIMIT, _LIMIT_GROWTH = 1.4, 0.025  # of the combined deviation; the second is per log(channels)
+_BACKGROUND_FACTOR, _BACKGROUND_HORIZON = 1.6, 4096
+_SUM_WEIGHT = 0.15  # of the sum of all deviations, as if it were one more feature
 
+# A stream that often comes near the limit gets a higher one. Clear faults do not count toward it.
+_BLOCK_LENGTH, _TAIL_MARGIN, _MAX_COUNTED = 512, 1.23, 1.5
+_TAIL_EXPONENT, _TAIL_EXPONENT_GROWTH, _MAX_TAIL_FACTOR = 0.5, 0.07, 1.45
 
-# All detectors share this array.
-FITTED_WEIGHTS = create_weights(json.loads(WEIGHTS_FILE.read_text()))
+_EVIDENCE_RATE, _MEMORY_DECAY, _MAX_MEMORY = 1 / 8, 1 - 1 / 220, 1.2**2
 
 
 @inlined
-def compute_evidence(feature: int, fourth_power: float) -> float:
-    """A feature's unweighted evidence, given the fourth power of its deviation."""
-    if fourth_power < 0.01:  # most are, and log1p is slow
-        return fourth_power
-    return min(
-        math.log1p(fourth_power), parameters.EVIDENCE_CAP if IS_CAPPED[feature] else math.inf
-    )
-
-
-@inlined
-def pool_channels(
-    evidence: StructArray, mask: BoolArray, deviations: FloatArray, point: FloatArray
-) -> None:
-    """Set each feature's 4-norm over the channels: in `deviations` to the fourth power.
-
-    So a fault in one channel is not diluted, and one in several counts for more.
-    """
+def _pool_channels(evidence: StructArray, mask: BoolArray, pooled: FloatArray) -> float:
+    """Set each feature's squared 4-norm over the channels, and return the highest rarity."""
+    rarity = 0.0
     for feature in range(FEATURE_COUNT):
-        deviations[feature] = point[feature] = 0.0
+        pooled[feature] = 0.0
     for channel in range(len(evidence)):
-        deviation, size = evidence[channel].deviation, evidence[channel].size
+        own = evidence[channel]
+        is_counted = (mask[channel, LEVEL] and own.deviation[LEVEL] != 0) or own.rarity == 1
+        rarity = max(rarity, own.rarity if is_counted else 0.0)
         for feature in range(FEATURE_COUNT):
-            deviations[feature] += mask[channel, feature] * (deviation[feature] ** 2) ** 2
-            point[feature] += mask[channel, feature] * (size[feature] ** 2) ** 2
+            deviation = own.deviation[feature] if mask[channel, feature] else 0.0
+            deviation = 1 + math.log(deviation) if deviation > 1 else deviation
+            pooled[feature] += (deviation * deviation) ** 2
     for feature in range(FEATURE_COUNT):
-        point[feature] = math.sqrt(math.sqrt(point[feature]))
+        pooled[feature] = math.sqrt(pooled[feature])
+    return rarity
 
 
 @inlined
-def compute_pooling(
+def compute_point(
     stream: StructScalar,
-    weights: StructScalar,
-    deviations: FloatArray,
+    evidence: StructArray,
+    mask: BoolArray,
+    pooled: FloatArray,
     point: FloatArray,
-    pooled: StructScalar,
-) -> None:
-    """Set `pooled` to the stream's POOLING after the next sample."""
-    previous, total, product = stream.pooling, 0.0, 1.0
+) -> float:
+    """Fill in `pooled` and the point, and return the score's cap as a multiple of the threshold.
+
+    Only the deviations in the (channels, features) `mask` count.
+
+    Depth varies with the seed and the forest's size, so the cap keeps a sample within the limit
+    from being anomalous. There it is about the score of an average default forest.
+    """
+    pooling, rarity = stream.pooling, _pool_channels(evidence, mask, pooled)
+    squares = total = precise_total = 0.0
     for feature in range(FEATURE_COUNT):
-        total += weights.features[feature] * compute_evidence(feature, deviations[feature])
-        product *= math.sqrt(math.sqrt(1 + (point[feature] ** 2) ** 2))
-    total /= 1 + weights.channel_growth * stream.log_channel_count
-    pooled.evidence = total * (parameters.HYSTERESIS if previous.evidence > 1 else 1.0)
-    decay = 1 - 1 / (parameters.MEMORY_WINDOWS * stream.window)
-    pooled.memory = max(decay * previous.memory, min(pooled.evidence, 1.0))
-    pooled.total_size = math.log(product)
-    pooled.mean_size = previous.mean_size + (pooled.total_size - previous.mean_size) / stream.window
-    pooled.baseline = math.log1p(point[INDEX.baseline] ** 4) / 4
+        square, background = pooled[feature], pooling.background[feature]
+        point[feature] = WEIGHTS[feature] ** 2 * max(square - _BACKGROUND_FACTOR * background, 0.0)
+        squares += point[feature]
+        size = math.sqrt(min(max(square - background / 2, 0.0), 4.0))
+        total += 3 * size if feature == RESIDUAL else size
+        precise_total += size * (9 * (feature == RESIDUAL) + 3 * (feature == SHORT_MATCH))
+    total /= 1 + 0.1 * stream.log_channel_count
+    # These two features rank weak anomalies best.
+    ranking_total = total + precise_total / (1 + 0.1 * stream.log_channel_count)
+    mean_evidence = pooling.mean_evidence + _EVIDENCE_RATE * (total - pooling.mean_evidence)
+    diffuse = _SUM_WEIGHT**2 * (total**2 + min(mean_evidence, 2 * total) ** 2)
+    # With many channels, some limit is too low by chance, above all while samples are few.
+    growth = _LIMIT_GROWTH + min((150 / (pooling.count + 1)) ** 2, 0.1)
+    combined = math.sqrt(squares + diffuse) / (_LIMIT * (1 + growth * stream.log_channel_count))
+    memory = max(_MEMORY_DECAY * pooling.memory, min(combined**2, _MAX_MEMORY))
+    pooled[_MEAN_EVIDENCE], pooled[_MEMORY], pooled[_COMBINED] = mean_evidence, memory, combined
+
+    # Depth falls with the logarithm of a distance, so high powers spread the scores evenly.
+    odds = 0.08 * ranking_total + 0.25 * (mean_evidence + combined) + 1.5 * memory + 6 * rarity**4
+    fraction = (odds / (1 + odds)) ** 3
+    combined /= max(pooling.tail_factor, 1.0)
+    strength = 1 + math.log(combined) if combined > 1 else combined**12
+    for feature in range(FEATURE_COUNT):
+        point[feature] *= POINT_SCALE * strength / squares if squares else 0.0
+    weak = fraction * (1 - strength)
+    if combined > 1:
+        weak = min(4 * (combined - 1), 1.0) * (1.5 + 2 * (0.16 * ranking_total) ** 1.5)
+    point[WEAK_EVIDENCE] = POINT_SCALE * weak
+    return (1 + combined) / 2 if combined > 1 else float((strength + weak) ** (1 / 9))
 
 
 @inlined
-def compute_score_offset(pooled: Any, weights: Any, log_channel_count: float) -> Any:
-    """Return the score without the forest's term. The fit calls it on arrays, as Python."""
-    size = (
-        pooled.total_size
-        + weights.baseline * pooled.baseline
-        + weights.mean_size * pooled.mean_size
+def update_pooling(stream: StructScalar, pooled: FloatArray) -> None:
+    """The background is the usual squared deviation, which grows with the number of channels."""
+    pooling, peaks = stream.pooling, stream.pooling.block_peaks
+    block_index, block_row = divmod(pooling.count, _BLOCK_LENGTH)
+    block_index %= len(peaks)
+    pooling.count += 1
+    rate = 2 / min(pooling.count + 1, 2 * _BACKGROUND_HORIZON)
+    for feature in range(FEATURE_COUNT):
+        background = pooling.background[feature]
+        pooling.background[feature] += rate * (
+            min(pooled[feature], 2 * background + 0.25) - background
+        )
+    pooling.mean_evidence, pooling.memory = pooled[_MEAN_EVIDENCE], pooled[_MEMORY]
+    is_calm = 0 < pooling.tail_factor < 1
+    max_counted = 1.0 if is_calm else _MAX_COUNTED * max(pooling.tail_factor, 1.0)
+    is_counted = pooled[_COMBINED] < max_counted and pooling.count > 64
+    peaks[block_index] = max(
+        peaks[block_index] if block_row else 0.0, pooled[_COMBINED] * is_counted
     )
-    size += weights.memory * pooled.memory
-    ranking = size / (size + parameters.HALF_RANKING_SIZE * (1 + log_channel_count))
-    odds = parameters.THRESHOLD_ODDS * pooled.evidence**parameters.ALARM_EXPONENT
-    ranking_share = 1 - parameters.ALARM_SHARE - weights.forest
-    return parameters.ALARM_SHARE * odds / (1 + odds) + ranking_share * ranking
+    if pooling.count % 128 == 0 and pooling.count > 2 * _BLOCK_LENGTH:
+        exponent = _TAIL_EXPONENT + _TAIL_EXPONENT_GROWTH * stream.log_channel_count
+        tail = _TAIL_MARGIN * select_tail_and_median(peaks)[0]
+        pooling.tail_factor = min(tail**exponent, _MAX_TAIL_FACTOR)

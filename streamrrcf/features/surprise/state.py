@@ -1,190 +1,153 @@
-"""The records that join the models, the bins and the limits of a channel and of a stream."""
+"""The record types of the default features. Each belongs to the module of the same name.
 
-import itertools
-import math
-from typing import NamedTuple
+A record of zeros is the initial state.
+"""
 
 import numpy as np
 
-from streamrrcf._typing import Float32Array, FloatArray, IntArray, StructArray, StructScalar
-from streamrrcf.features.surprise.conditioning import BIN, select_bins
-from streamrrcf.features.surprise.limits import HISTOGRAM, LIMIT
-from streamrrcf.features.surprise.models.lagged_regression import (
-    DIFFERENCE_COUNT,
-    LAGGED_REGRESSION,
-)
-from streamrrcf.features.surprise.models.levels import LEVELS
-from streamrrcf.features.surprise.models.matrix_profile import (
-    MATRIX_PROFILE,
-    History,
-    compute_history_shapes,
-    resize_history,
-)
-from streamrrcf.features.surprise.models.regression import GROUP_SIZE, REGRESSION
-from streamrrcf.features.surprise.models.sampling import SAMPLING
-from streamrrcf.features.surprise.models.transition_log import ENVELOPE, TRANSITION
-from streamrrcf.features.surprise.models.transitions import TRANSITIONS
-from streamrrcf.features.surprise.models.trend import TREND
-from streamrrcf.features.surprise.pooling import POOLING
-from streamrrcf.features.surprise.table import (
-    BIN_COUNTS,
-    BIN_OFFSETS,
-    CONDITION_COUNT,
-    CONDITIONS,
-    FEATURE_COUNT,
-)
-from streamrrcf.jit.decorators import inlined
-from streamrrcf.persistence.records import Flag, Float, Int, Record
-from streamrrcf.persistence.state_reader import State, StateReader
+from streamrrcf.features.surprise.table import CALIBRATED_COUNT, FEATURE_COUNT
+from streamrrcf.jit.simd import LANES
+from streamrrcf.persistence.records import Float, Int, Number, Record
 
-# Limits are by side: above the center, and below it.
-CHANNEL = Record(
+INIT_SAMPLE_COUNT = 16
+KALMAN_COUNT = 12
+AR_ORDER = 16
+OPERATING_STATE_COUNT = 8
+TRANSITION_COUNT = 32
+DAILY_EVENT_COUNT = 48
+HISTORY_LENGTH = 16_384  # a power of two
+RECENT_HISTORY_LENGTH = 2048
+RESTORABLE_LENGTH = 512
+DAILY_BIN_COUNT, WEEKLY_BIN_COUNT = 96, 336
+BLOCK_COUNT = 32
+GROUP_SIZE = 64
+
+_COUNT, _FLOAT32 = Int(0, 2**53), Float(dtype=np.float32)
+_INDICES = frozendict(
+    dict.fromkeys(("current", "home", "previous_home"), Int(0, OPERATING_STATE_COUNT - 1)),
+    best_index=Int(0, KALMAN_COUNT),
+    block_index=Int(0, BLOCK_COUNT - 1),
+    sign=Int(-2, 2),
+    bin_index=Int(-(2**53), 2**53),
+)
+
+
+def _define_record(floats: str, integers: str = "", /, **others: Number | Record) -> Record:
+    fields: dict[str, Number | Record] = dict.fromkeys(floats.split(), Float())
+    fields |= {name: _INDICES.get(name, _COUNT) for name in integers.split()}
+    return Record(**fields, **others)
+
+
+def _define_vectors(names: str, length: int) -> dict[str, Number]:
+    return dict.fromkeys(names.split(), Float()[length])
+
+
+SAMPLING = _define_record(
+    "last_time interval irregularity last_value last_change resolution change_rate missing_rate"
+    " collinear_rate segment_start segment_height longest_segment",
+    "count missing_count off_rate_count run_length is_flatline_accepted"
+    " segment_length segment_count change_count",
+    init_buffer=Float()[INIT_SAMPLE_COUNT],
+)
+FORECASTER = _define_record(
+    "ar_level ar_change ar_loss",
+    "best_index stale_lag_count",
+    **_define_vectors("level slope level_variance covariance slope_variance loss", KALMAN_COUNT),
+    **_define_vectors("lags weights cross_moments pivots", AR_ORDER),
+    moments=Float()[AR_ORDER, AR_ORDER],
+)
+OPERATING_STATE = _define_record(
+    "mean variance noise count occupancy reference reference_variance reference_count"
+    " longest_run run_count rest_value longest_rest rest_total"
+)
+TRANSITION = _define_record(
+    "time start first_step peak end tolerance period due_time", "sign duration is_scheduled"
+)
+# Why a transition is normal, and the range and duration within which it stays so.
+EXPLANATION = _define_record("low high end tolerance", "cause duration")
+TRACKER = _define_record(
+    "offset last_error transition_noise"  # transitions.py
+    " recent_level recent_error short_mean long_mean slow_level baseline baseline_std",
+    "current home previous_home is_home_accepted visit_length unflagged_count"
+    " is_in_transition settled_count",
+    transition=TRANSITION,
+    explanation=EXPLANATION,
+    states=OPERATING_STATE[OPERATING_STATE_COUNT],
+)
+DAILY_EVENT = _define_record("", "occurred_days observed_days has_occurred", transition=TRANSITION)
+SCHEDULES = _define_record(
+    "next_due_time expected_level kept_count missed_count",
+    "transition_count violation_rows_left",
+    transitions=TRANSITION[TRANSITION_COUNT],
+    daily_events=DAILY_EVENT[DAILY_EVENT_COUNT],
+)
+MATRIX_PROFILE = _define_record(
+    "origin long_distance mask_rate",
+    "count masked_count best_lag mask_lag muted_count",
+    short_distances=_FLOAT32[RECENT_HISTORY_LENGTH],
+    medium_distances=_FLOAT32[RECENT_HISTORY_LENGTH],
+    long_distances=_FLOAT32[HISTORY_LENGTH],
+    history=_FLOAT32[HISTORY_LENGTH + LANES],
+    unmasked_history=_FLOAT32[RESTORABLE_LENGTH],
+)
+SEASON = _define_record("total loss level level_loss count", "bin_index sample_count")
+SEASONAL_PROFILE = _define_record(
+    "origin residual_mean",
+    seasons=SEASON[2],
+    bins=_FLOAT32[DAILY_BIN_COUNT + WEEKLY_BIN_COUNT, 3],
+)
+REGRESSION = _define_record(
+    "mean value residual_std context_std residual_mean",
+    **_define_vectors("covariance weights context_weights", GROUP_SIZE),
+)
+# Vectors of two are by side: above the mean, and below it.
+CALIBRATION = _define_record(
+    "mean variance std count inflation exceedance_rate accepted_limit recent_peak",
+    "is_exceeding has_outlier clean_count",
+    **_define_vectors("limit block_peak tail tail_ratio margin", 2),
+    block_peaks=_FLOAT32[2, BLOCK_COUNT],
+)
+NORMALIZER = _define_record(
+    "anomalous_count",
+    "block_index block_length block_row",
+    features=CALIBRATION[CALIBRATED_COUNT],
+)
+POOLING = _define_record(
+    "mean_evidence memory tail_factor",
+    "count",
+    background=Float()[FEATURE_COUNT],
+    block_peaks=_FLOAT32[BLOCK_COUNT],
+)
+
+CHANNEL_STATE = _define_record(
+    "",
+    "is_context",
     sampling=SAMPLING,
-    levels=LEVELS,
+    forecaster=FORECASTER,
+    tracker=TRACKER,
+    normalizer=NORMALIZER,
+    regression=REGRESSION,
+    schedules=SCHEDULES,
+    seasonal_profile=SEASONAL_PROFILE,
     matrix_profile=MATRIX_PROFILE,
-    lagged_regression=LAGGED_REGRESSION,
-    noise=Float(0),  # the scale of the innovation
-    movement=Float(0),  # the mean distance to the readings that are too recent to be a match
-    mean_distance=Float(0),
-    is_state_expected=Flag(),  # whether an expected transition led to the operating state
-    stay_length=Int(),  # samples since the latest expected transition
-    settling_count=Int(),  # samples for which the slow features still hold a rare transition
-    anomalous_count=Float(0),  # the length of the anomalous run
-    anomalous_share=Float(0, 1),
-    means=Float()[FEATURE_COUNT],  # of the features that are running means
-    pooled_scales=Float(0)[FEATURE_COUNT],  # the mean scale of each feature's bins
-    limits=LIMIT[FEATURE_COUNT, 2],
-    trend=TREND,
-    transitions=TRANSITIONS,
-    bins=BIN[int(BIN_OFFSETS[-1])],
-    histograms=Record(counts=HISTOGRAM)[FEATURE_COUNT, 2],
 )
-STREAM = Record(
-    count=Int(),
-    has_calendar=Flag(),
-    context_jump_count=Int(),  # samples for which a jump of a context channel explains others
-    first_change_count=Float(0),  # of constant channels that have changed lately
-    deferred_count=Float(0),
+STREAM_STATE = _define_record(
+    "log_channel_count first_change_count deferred_count",
+    "window can_accept has_calendar regression_count context_jump_age",
     pooling=POOLING,
-    # Parameters:
-    window=Int(1, initial=1),
-    log_channel_count=Float(0),
-)
-# What the scoring half finds about one channel in one sample. It is never saved.
-EVIDENCE = Record(
-    is_present=Flag(),
-    reading=Float(),
-    step=Float(),  # in mean intervals
-    min_noise=Float(),
-    spread=Float(),  # of the level in the operating state
-    forecast=Float(),
-    change=Float(),  # that the trend expects since the previous reading
-    sigma=Float(),  # of the forecast error
-    inflation=Float(),  # `sigma` over that of one interval
-    is_jump=Flag(),
-    is_onset=Flag(),  # of a transition
-    is_return=Flag(),  # to where the channel was before the transition
-    is_expected=Flag(),  # part of a transition that is normal
-    transition=TRANSITION,  # that begins, or that is absent
-    envelope=ENVELOPE,
-    regressor=Float(),  # the reading, or what the other channels predict for a missing one
-    lagged_input=Float(),
-    context_z_score=Float(),  # of the residual given the context channels alone
-    bin_indices=Int()[CONDITION_COUNT],
-    neighbor_indices=Int()[CONDITION_COUNT],
-    # By feature:
-    statistic=Float()[FEATURE_COUNT],  # NaN for no evidence
-    min_scale=Float()[FEATURE_COUNT],
-    difference=Float()[FEATURE_COUNT],  # from the bin's center
-    scale=Float()[FEATURE_COUNT],
-    z_score=Float()[FEATURE_COUNT],
-    deviation=Float()[FEATURE_COUNT],  # |z_score| over its limit
-    size=Float()[FEATURE_COUNT],  # |z_score| over its median peak
 )
 
-_HISTORY_VALUE = Record(value=Float(dtype=np.float32))  # as records, its zeros are not saved
-
-
-class Features(NamedTuple):
-    stream: StructArray  # one STREAM
-    channels: StructArray
-    regressions: StructArray  # one REGRESSION per channel
-    history: History
-    evidence: StructArray
-    row: FloatArray  # scratch for a group of regressions
-    differences: Float32Array  # scratch for a search of lags
-
-    def with_channels(self, retained: IntArray, new_count: int) -> Features:
-        """Return a copy with the `retained` channels and new ones, and with room in its history."""
-        count = len(retained) + new_count
-        channels = CHANNEL.select(self.channels, retained, count)
-        regressions = REGRESSION.select(self.regressions, retained, count)
-        if new_count or count != len(self.channels):  # relations start anew
-            regressions = REGRESSION.create(
-                count, mean=regressions["mean"], value=regressions["value"]
-            )
-            channels["lagged_regression"] = LAGGED_REGRESSION.create()
-        history = resize_history(self.history, retained, channels["matrix_profile"]["count"])
-        return _assemble_features(self.stream.copy(), channels, regressions, history)
-
-    def get_state(self) -> State:
-        history, counts = self.history, self.channels["matrix_profile"]["count"]
-        if history.values.shape != compute_history_shapes(counts)[0]:  # it is due to grow
-            history = resize_history(history, np.arange(len(counts)), counts)
-        return {
-            "stream": STREAM.get_state(self.stream),
-            "channels": CHANNEL.get_state(self.channels),
-            "regressions": REGRESSION.get_state(self.regressions),
-            "history": _HISTORY_VALUE.get_state(
-                np.concatenate([array.ravel() for array in history])
-            ),
-        }
-
-
-def create_features() -> Features:
-    history = History(
-        *(np.zeros(shape, np.float32) for shape in compute_history_shapes(np.zeros(0, int)))
-    )
-    return _assemble_features(STREAM.create(), CHANNEL.create(0), REGRESSION.create(0), history)
-
-
-def load_features(reader: StateReader, channel_count: int) -> Features:
-    channels = CHANNEL.load(reader, "channels", channel_count)
-    shapes = compute_history_shapes(channels["matrix_profile"]["count"])
-    *starts, size = itertools.accumulate(map(math.prod, shapes))
-    arrays = np.split(_HISTORY_VALUE.load(reader, "history", size)["value"], starts)
-    history = History(*map(np.reshape, arrays, shapes, strict=True))
-    is_valid = all((distances >= 0).all() for distances in history[1:])
-    reader.require(is_valid, "history", "has a negative distance")
-    regressions = REGRESSION.load(reader, "regressions", channel_count)
-    return _assemble_features(STREAM.load(reader, "stream"), channels, regressions, history)
-
-
-def _assemble_features(
-    stream: StructArray, channels: StructArray, regressions: StructArray, history: History
-) -> Features:
-    scratch = np.zeros(GROUP_SIZE), np.zeros((3, DIFFERENCE_COUNT), np.float32)
-    return Features(
-        stream, channels, regressions, history, EVIDENCE.create(len(channels)), *scratch
-    )
-
-
-@inlined
-def set_condition(evidence: StructScalar, condition: int, position: float) -> None:
-    index, neighbor_index = select_bins(position, BIN_COUNTS[condition])
-    evidence.bin_indices[condition], evidence.neighbor_indices[condition] = index, neighbor_index
-
-
-@inlined
-def get_bin(channel: StructScalar, evidence: StructScalar, feature: int) -> StructScalar:
-    return channel.bins[BIN_OFFSETS[feature] + evidence.bin_indices[CONDITIONS[feature]]]
-
-
-@inlined
-def get_neighbor(channel: StructScalar, evidence: StructScalar, feature: int) -> StructScalar:
-    return channel.bins[BIN_OFFSETS[feature] + evidence.neighbor_indices[CONDITIONS[feature]]]
-
-
-@inlined
-def set_statistic(evidence: StructScalar, feature: int, value: float, min_scale: float) -> None:
-    evidence.statistic[feature], evidence.min_scale[feature] = value, min_scale
+# What `compute_features` finds about one channel in one sample. By feature:
+# - `statistic` is its value, or NaN for no evidence, and `min_limit` the least limit on that;
+# - `deviation` is the statistic over its limit;
+# - `expected` is the reading that it expects;
+# - `difference` is what `direction` and `min_deviation` apply to.
+EVIDENCE = _define_record(
+    "sigma reading step forecast error noise min_noise inflation level_std short_distance"
+    " regressor context_z_score seasonal_z_score rarity",
+    "is_present is_first_change is_resting is_jump is_return",
+    **_define_vectors("statistic min_limit deviation expected difference", FEATURE_COUNT),
+    explanation=EXPLANATION,
+    seasonal_residuals=Float()[2],
+    scratch=Float()[GROUP_SIZE],
+)

@@ -1,84 +1,47 @@
-"""The table of default features. A row's position is the feature's index in every array.
+"""The table of default features. A row's position is the feature's index in every array."""
 
-A row with `mean_of` needs nothing else. Any other gets its statistic in `statistics.py`.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-
-from streamrrcf.core.observations import FLATLINE
-from streamrrcf.core.results import INCIDENT_KINDS
-from streamrrcf.features.surprise.models.levels import STATE_COUNT
-from streamrrcf.features.surprise.parameters import DAY, HOUR, WEEK
-
-# A statistic is standardized by its earlier values in the same bin of a condition.
-CONDITION_COUNT = 7
-UNCONDITIONAL, BY_STATE, BY_LEVEL, BY_PREDICTION, BY_SIDE, BY_HOUR, BY_WEEKDAY = range(
-    CONDITION_COUNT
-)
-LEVEL_BIN_COUNT = 16
-BIN_COUNTS = np.array(
-    [1, STATE_COUNT, LEVEL_BIN_COUNT, LEVEL_BIN_COUNT, 2, 2 * DAY // HOUR, WEEK // HOUR], int
-)
 
 
 class Feature(NamedTuple):
     name: str
-    condition: int
+    span: float  # the time scale, in multiples of the `window` parameter
+    weight: float  # in the point; features that repeat each other's evidence weigh less
+    is_one_sided: bool  # only values above the mean are evidence
+    has_direction: bool  # the `direction` parameter can select it
     kind: str  # of the incident that it leads
-    span: float = 0.0  # its memory, in multiples of the `window` parameter
-    mean_of: str = ""  # the earlier feature whose z-score it averages
-    is_one_sided: bool = False  # only high values are evidence
-    is_forecast_error: bool = False  # its center is 0, and its scale has a short horizon
-    is_standardized: bool = False  # the statistic is a z-score already
-    can_alarm: bool = True  # otherwise it has a size, which ranks samples, but no deviation
 
 
 FEATURES = (
-    Feature("level", BY_STATE, "shift"),
-    Feature("short_mean", UNCONDITIONAL, "shift", 1, "level"),
-    Feature("long_mean", UNCONDITIONAL, "shift", 4, "level"),
-    Feature("drift", UNCONDITIONAL, "drift", 16, "level"),
-    Feature("slope", UNCONDITIONAL, "drift", 1),
-    Feature("innovation", UNCONDITIONAL, "spike", is_forecast_error=True),
-    Feature("local_innovation", BY_LEVEL, "spike", is_forecast_error=True),
-    Feature("hourly_innovation", BY_HOUR, "spike", is_forecast_error=True),
-    Feature("variance", UNCONDITIONAL, "variance", 1),
-    Feature("short_match", BY_LEVEL, "spike", is_one_sided=True),
-    Feature("medium_match", BY_LEVEL, "pattern", 1, is_one_sided=True),
-    Feature("long_match", BY_LEVEL, "pattern", 4, is_one_sided=True),
-    Feature("constant_run", UNCONDITIONAL, "flatline", is_one_sided=True),
-    Feature("idle_run", BY_HOUR, "flatline", is_one_sided=True),
-    Feature("dwell_time", BY_SIDE, "pattern", 4, is_one_sided=True),
-    Feature("daily_residual", BY_HOUR, "pattern"),
-    Feature("daily_mean", UNCONDITIONAL, "pattern", 0.5, "daily_residual"),
-    Feature("weekly_residual", BY_WEEKDAY, "pattern"),
-    Feature("weekly_mean", UNCONDITIONAL, "pattern", 0.5, "weekly_residual"),
-    Feature("residual", UNCONDITIONAL, "correlation"),
-    Feature("local_residual", BY_PREDICTION, "correlation"),
-    Feature("residual_mean", UNCONDITIONAL, "correlation", 0.5, "local_residual"),
-    Feature("lagged_residual", UNCONDITIONAL, "correlation"),
-    Feature("schedule", UNCONDITIONAL, "pattern", is_one_sided=True, is_standardized=True),
-    Feature("first_change", UNCONDITIONAL, "spike", is_one_sided=True, is_standardized=True),
-    Feature("baseline", UNCONDITIONAL, "shift", is_standardized=True, can_alarm=False),
+    Feature("level", 0.0, 0.6, False, True, "shift"),
+    Feature("innovation", 0.0, 1.15, False, True, "spike"),
+    Feature("short_match", 0.0, 0.68, True, True, "spike"),
+    Feature("medium_match", 1.125, 0.85, True, True, "pattern"),
+    Feature("long_match", 4.0, 1.1, True, True, "pattern"),
+    Feature("short_mean", 1.0, 0.72, False, True, "shift"),
+    Feature("long_mean", 4.0, 0.65, False, True, "shift"),
+    Feature("variance", 1.0, 1.1, False, False, "variance"),
+    Feature("seasonal_residual", 0.5, 1.25, False, True, "pattern"),
+    Feature("residual", 0.0, 1.1, False, True, "correlation"),
+    Feature("residual_mean", 0.5, 0.85, False, True, "correlation"),
+    Feature("drift", 4.0, 1.2, False, True, "drift"),
+    Feature("flatline", 0.0, 1.4, True, False, "flatline"),
+    Feature("schedule", 0.0, 1.0, True, True, "pattern"),
 )
 FEATURE_COUNT = len(FEATURES)
-FEATURE_NAMES = tuple(feature.name for feature in FEATURES)
+LEVEL, INNOVATION, SHORT_MATCH, MEDIUM_MATCH, LONG_MATCH, SHORT_MEAN, LONG_MEAN = range(7)
+VARIANCE, SEASONAL_RESIDUAL, RESIDUAL, RESIDUAL_MEAN, DRIFT, FLATLINE, SCHEDULE = range(7, 14)
 
-# Kernels write `INDEX.level` for a feature's index, and read the columns as constant arrays.
-_Index = NamedTuple("_Index", [(name, int) for name in FEATURE_NAMES])  # type: ignore[misc]
-INDEX: Any = _Index(*range(FEATURE_COUNT))
-CONDITIONS = np.array([feature.condition for feature in FEATURES])
-KINDS = np.array([INCIDENT_KINDS.index(feature.kind) for feature in FEATURES])
-SPANS = np.array([feature.span for feature in FEATURES], float)
-SOURCES = np.array([getattr(INDEX, feature.mean_of, -1) for feature in FEATURES])
+# The normalizer learns the limits of the features before DRIFT. The others compute their own.
+CALIBRATED_COUNT = DRIFT
+
+SPANS = np.array([feature.span for feature in FEATURES])
+WEIGHTS = np.array([feature.weight for feature in FEATURES])
 IS_ONE_SIDED = np.array([feature.is_one_sided for feature in FEATURES])
-IS_FORECAST_ERROR = np.array([feature.is_forecast_error for feature in FEATURES])
-IS_STANDARDIZED = np.array([feature.is_standardized for feature in FEATURES])
-# The features of a single reading.
-IS_CAPPED = (SPANS == 0) & ~IS_STANDARDIZED & (KINDS != FLATLINE)
-IS_CAPPED[INDEX.lagged_residual] = False  # no other feature could agree with it
-CAN_ALARM = np.array([feature.can_alarm for feature in FEATURES])
-# Where each feature's bins begin among those of a channel, and their total.
-BIN_OFFSETS = np.cumulative_sum(BIN_COUNTS[CONDITIONS], include_initial=True)
+
+# Gaussian noise exceeds this many standard deviations once in 6 million samples.
+Z_LIMIT = 5.25
+# A recurring state that holds more than this fraction of the time is normal.
+MIN_STATE_FRACTION = 0.15

@@ -235,7 +235,7 @@ def compute_observations(encoder: WindowEncoder, values: FloatArray) -> None:
         observation.is_above = _compute_max_difference(encoder, channel) > 0
 
 
-def compute_point(encoder: WindowEncoder) -> tuple[float, float]:
+def compute_point(encoder: WindowEncoder) -> float:
     header, feature_count = encoder.header[0], encoder.features.shape[1]
     for channel in range(len(encoder.features)):
         observation = encoder.observations[channel]
@@ -248,7 +248,7 @@ def compute_point(encoder: WindowEncoder) -> tuple[float, float]:
             encoder.point[channel * feature_count + feature] = normalize_value(
                 encoder.summaries[channel, feature], header.normalization, value
             )
-    return 0.0, 1.0
+    return math.inf
 
 
 def update_encoder(

@@ -16,7 +16,6 @@ from scipy.signal import lfilter
 from streamrrcf import StreamRRCF
 
 RECOVERY_ROWS = 300
-MAX_ANOMALOUS_SHARE = 0.01
 DAY_SECONDS = 86_400
 START_TIME = np.datetime64("2026-01-05T00:00:00", "ms")  # a Monday
 
@@ -35,11 +34,6 @@ class Scenario:
     max_false_alarms: int = 1
     seconds: np.ndarray | None = None  # since START_TIME
     params: dict[str, object] = field(default_factory=dict)
-
-    def get_times(self) -> np.ndarray | None:
-        if self.seconds is None:
-            return None
-        return START_TIME + (1000 * self.seconds).astype("timedelta64[ms]")
 
 
 SCENARIOS: dict[str, Callable[[Generator], Scenario]] = {}
@@ -442,8 +436,10 @@ def make_interpolated_history(rng):
 def find_failure(name, seed):
     """Return the reason for failure, or None if the run passes."""
     scenario = SCENARIOS[name](np.random.default_rng(seed))
-    detector = StreamRRCF(seed=seed, **scenario.params)
-    results = detector.process_many(scenario.values, t=scenario.get_times())
+    times = None
+    if scenario.seconds is not None:
+        times = START_TIME + (1000 * scenario.seconds).astype("timedelta64[ms]")
+    results = StreamRRCF(seed=seed, **scenario.params).process_many(scenario.values, t=times)
     is_normal = np.arange(len(scenario.values)) >= scenario.quiet_from
     for start, max_delay, duration in scenario.faults:
         if not results.alarm[start : start + max_delay + 1].any():
@@ -451,6 +447,6 @@ def find_failure(name, seed):
         is_normal[start : start + duration + RECOVERY_ROWS] = False
     if (false_count := results.alarm[is_normal].sum()) > scenario.max_false_alarms:
         return f"{false_count} false alarms, limit {scenario.max_false_alarms}"
-    if (anomalous_fraction := results.is_anomaly[is_normal].mean()) > MAX_ANOMALOUS_SHARE:
+    if (anomalous_fraction := results.is_anomaly[is_normal].mean()) > 0.01:
         return f"{anomalous_fraction:.1%} of normal rows are anomalous"
     return None
