@@ -48,13 +48,15 @@ def test_only_a_similar_excursion_is_suppressed(length, seed):
 def test_dismissed_excursion_does_not_alarm_in_a_correlated_channel(seed):
     flow, noise = make_noise(2, 4000, seed=seed)
     table = {"flow": flow + noise / 20, "pressure": flow}
+    # The noise has an occasional false alarm of its own, with or without the excursions.
+    control_alarms = make_detector().process_many(pd.DataFrame(table)).alarm[2400:]
     for start in 2000, 2700, 3610:
         table["flow"][start : start + 3] -= 10
     frame, detector = pd.DataFrame(table), make_detector()
     detector.dismiss_incident(int(detector.process_many(frame[:2400]).incident_id[2000]))
     results = detector.process_many(frame[2400:])
     assert not results.is_anomaly[300:350].any() and not results.is_anomaly[1210:1260].any()
-    assert list_alarms(results) == []
+    assert not (results.alarm & ~control_alarms).any()
 
 
 def test_dismissal_applies_to_window_features():
