@@ -1,12 +1,24 @@
 """Shared by the tests of detectors, the pipeline and incidents."""
 
 import numpy as np
+from river import base
 
 from streamrrcf import StreamRRCF
 
 START = np.datetime64("2026-01-05T00:00:00", "s")  # a Monday
 START_SECONDS = float(START.astype(int))
 HOUR, DAY = 3600.0, 86_400.0
+
+
+class RecordingRegressor(base.Regressor):
+    def __init__(self):
+        self.targets = []
+
+    def learn_one(self, x, y):
+        self.targets.append(y)
+
+    def predict_one(self, x):
+        return 0.0
 
 
 def make_noise(*shape, seed=0):

@@ -49,7 +49,7 @@ def encode(value: Any, arrays: list[np.ndarray], path: str) -> Any:
         items = [encode(item, arrays, path) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, np.ndarray) and is_numeric(value.dtype):
-        if not value.size and not value.dtype.names:  # a young detector has many
+        if not value.size and not value.dtype.names:  # common before warm-up ends
             return {"empty": [value.dtype.str, list(value.shape)]}
         arrays.append(value)
         return {"array": len(arrays) - 1}

@@ -6,20 +6,10 @@ from collections import deque
 
 import numpy as np
 import pytest
-from river import base, compose
+from river import compose
 
 from streamrrcf import QuantileFilter, RobustRandomCutForest, StreamRRCF
-
-
-class RecordingRegressor(base.Regressor):
-    def __init__(self):
-        self.targets = []
-
-    def learn_one(self, x, y):
-        self.targets.append(y)
-
-    def predict_one(self, x):
-        return 0.0
+from tests.detector_helpers import RecordingRegressor
 
 
 class OverridingDetector(StreamRRCF):
@@ -27,7 +17,7 @@ class OverridingDetector(StreamRRCF):
         return super().score_one(x, t)
 
 
-def test_pipeline_withholds_the_anomalous_samples_of_a_subclass():
+def test_pipeline_filters_out_the_anomalous_samples_of_a_subclass():
     readings = 10 * np.sin(np.arange(1500) / 8) + np.random.default_rng(0).normal(0, 0.3, 1500)
     readings[700] += 25
     regressor = RecordingRegressor()

@@ -5,7 +5,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
-from river import anomaly, base, checks, compose, datasets, preprocessing
+from river import anomaly, checks, compose, datasets, preprocessing
 
 from streamrrcf import (
     KSigmaFilter,
@@ -14,6 +14,7 @@ from streamrrcf import (
     StreamRRCF,
     WindowedDetector,
 )
+from tests.detector_helpers import RecordingRegressor
 
 
 def create_forest():
@@ -60,17 +61,6 @@ def test_pipeline_matches_process_many():
     assert is_anomaly
 
 
-class RecordingRegressor(base.Regressor):
-    def __init__(self):
-        self.targets = []
-
-    def learn_one(self, x, y):
-        self.targets.append(y)
-
-    def predict_one(self, x):
-        return 0.0
-
-
 @pytest.mark.parametrize("has_time", [False, True])
 @pytest.mark.parametrize(
     "create_filter",
@@ -81,7 +71,7 @@ class RecordingRegressor(base.Regressor):
         lambda: KSigmaFilter(WindowedDetector(create_forest(), 4), window_size=100),
     ],
 )
-def test_pipeline_withholds_exactly_the_anomalous_samples(create_filter, has_time):
+def test_pipeline_filters_out_exactly_the_anomalous_samples(create_filter, has_time):
     readings = 10 * np.sin(np.arange(2000) / 8) + np.random.default_rng(0).normal(0, 0.3, 2000)
     readings[[700, 1100]] += 25
     readings[1500:1600] = readings[1499]
